@@ -1,0 +1,43 @@
+"""What both ends of the wire agree on. docs/protocol.md is the reference."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+
+PROTOCOL_VERSION = 1
+CREDENTIALS_VERSION = 1
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_BATCH_LENGTH = 10_000
+MAX_ID_BYTES = 256
+MAX_WAIT_SECONDS = 60.0
+MAX_PAGE_LENGTH = 5_000
+
+
+class Code(StrEnum):
+    """The `error` field of a refusal."""
+
+    MALFORMED = "malformed"
+    TOO_LARGE = "too_large"
+    UNSUPPORTED = "unsupported"
+    UNKNOWN_FIELD = "unknown_field"
+    WRONG_TYPE = "wrong_type"
+    MISSING_FIELD = "missing_field"
+    BAD_VALUE = "bad_value"
+    UNKNOWN_EXPERT = "unknown_expert"
+    WRONG_VERSION = "wrong_version"
+    STALE = "stale"
+    FORBIDDEN = "forbidden"
+    GAP = "gap"
+    BUSY = "busy"
+    UNAVAILABLE = "unavailable"
+    BAD_CURSOR = "bad_cursor"
+
+
+def default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fusiond"
+
+
+def local_endpoint(state_dir: Path) -> str:
+    """Where a daemon listens unless its configuration names another local socket."""
+    return f"ipc://{state_dir / 'sock'}"

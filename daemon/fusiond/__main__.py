@@ -1,0 +1,3 @@
+from fusiond.cli import main
+
+main(prog_name="fusiond")

@@ -1,0 +1,35 @@
+"""The command line. Each module here that defines a `command` adds it.
+
+Commands import what they need when they run, so that `--help` and `serve` start quickly.
+"""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from fusiond.errors import InputError, StoreError
+from fusiond.text import printable
+from fusiond_client import FusiondError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (InputError, StoreError, FusiondError, OSError) as error:
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fusiond")
+def main() -> None:
+    """Fuse streams of biometric scores into decisions."""
+
+
+for _module in pkgutil.iter_modules(__path__):
+    if _command := getattr(importlib.import_module(f"{__name__}.{_module.name}"), "command", None):
+        main.add_command(_command)

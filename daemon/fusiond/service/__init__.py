@@ -1,0 +1,1 @@
+"""The daemon around the engine: sockets, validation, the store and metrics."""
