@@ -43,3 +43,27 @@ def ranks_within(codes: Ints, groups: int) -> Ints:
 
 def objects(items: list[Any]) -> Objects:
     return np.fromiter(items, object, len(items))
+
+
+def count_below(values: Ints, sizes: Ints, groups: Ints, bounds: Ints) -> Ints:
+    """For each pair of group and bound, how many of that group's ascending values lie below it."""
+    if not len(values):
+        return np.zeros(len(groups), np.intp)
+    starts = starts_of(sizes)
+    low = values[np.minimum(starts, len(values) - 1)]
+    width = np.where(sizes > 0, values[starts + sizes - 1] - low + 1, 0)
+    # Laying the groups' spans end to end makes one ascending array, and so one search.
+    shift = starts_of(width) - low
+    targets = np.clip(bounds, low[groups], (low + width)[groups]) + shift[groups]
+    return (values + shift.repeat(sizes)).searchsorted(targets) - starts[groups]
+
+
+def grown(column: Column, length: int, fill: Any) -> Column:
+    longer = np.full((length, *column.shape[1:]), fill, column.dtype)
+    longer[: len(column)] = column
+    return longer
+
+
+def microseconds(seconds: Floats) -> Ints:
+    """The engine counts whole microseconds, so that "at the same instant" is exact."""
+    return np.asarray(np.rint(seconds * 1e6), np.int64)

@@ -1,0 +1,122 @@
+"""Room for the rows of all open windows.
+
+Each column is one long array. A window's rows lie together in a block whose size is a power of
+two, so reading them costs the same however many other windows are open. A window that outgrows
+its block moves to a larger one, and freed blocks are used again.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from fusiond.engine.arrays import Column, Ints, grown, ranges
+from fusiond.engine.rows import Columns
+
+_SMALLEST_BLOCK = 8
+_GROWTH_BYTES = 16 << 20  # of one column at a time, to keep the pause short
+
+
+def _absent(column: Column) -> float:
+    return np.nan if column.dtype.kind == "f" else -1
+
+
+class Arena:
+    def __init__(self) -> None:
+        self.columns: Columns = {}
+        # By slot: where its block begins and how many rows fit, and where its rows are.
+        self._block: Ints = np.zeros(0, np.intp)
+        self.room: Ints = np.zeros(0, np.intp)
+        self.start: Ints = np.zeros(0, np.intp)
+        self.size: Ints = np.zeros(0, np.intp)
+        self._free: defaultdict[int, list[int]] = defaultdict(list)
+        self._top = self._length = 0
+        self.rows_reserved = 0
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column.strides[0] for column in self.columns.values())
+
+    def add_slots(self, total: int) -> None:
+        self._block, self.room, self.start, self.size = (
+            grown(column, total, 0) for column in (self._block, self.room, self.start, self.size)
+        )
+
+    def append(self, slots: Ints, sizes: Ints, columns: Columns) -> None:
+        """Add `sizes[i]` rows to `slots[i]`. The slots are distinct, the rows in their order."""
+        for name in columns.keys() - self.columns.keys():
+            like = columns[name]
+            self.columns[name] = grown(
+                like[:0], self._length, 0 if not self._top else _absent(like)
+            )
+        needed = self.size[slots] + sizes
+        cramped = self.start[slots] + needed > self._block[slots] + self.room[slots]
+        if cramped.any():
+            self._move(slots[cramped], needed[cramped])
+        index = ranges(self.start[slots] + needed - sizes, sizes)
+        for name, column in self.columns.items():
+            column[index] = columns[name] if name in columns else _absent(column)
+        self.size[slots] = needed
+
+    def read(self, slots: Ints, skip: Ints | int, sizes: Ints, names: Iterable[str]) -> Columns:
+        index = ranges(self.start[slots] + skip, sizes)
+        return {n: self.columns[n].take(index, axis=0) for n in names if n in self.columns}
+
+    def drop_oldest(self, slots: Ints, counts: Ints) -> None:
+        self.start[slots] += counts
+        self.size[slots] -= counts
+
+    def clear(self, slots: Ints) -> None:
+        self._release(slots)
+        self._block[slots] = self.room[slots] = self.start[slots] = self.size[slots] = 0
+        if not self.rows_reserved:
+            self._free.clear()
+            self._top = 0
+            if self._length * self.row_bytes > 4 * _GROWTH_BYTES:
+                self.columns, self._length = {}, 0
+
+    def _move(self, slots: Ints, needed: Ints) -> None:
+        held = self.size[slots]
+        # A window that has had to move is likely to grow again.
+        wanted = np.maximum(np.where(held > 0, 2 * needed, needed), _SMALLEST_BLOCK)
+        room = np.left_shift(1, np.frexp(wanted - 1)[1], dtype=np.intp)
+        blocks = np.empty_like(room)
+        for size in _distinct_powers(room):
+            alike = (room == size).nonzero()[0]
+            blocks[alike] = self._allocate(size, len(alike))
+        if held.any():
+            source, target = ranges(self.start[slots], held), ranges(blocks, held)
+            for column in self.columns.values():
+                column[target] = column.take(source, axis=0)
+        self._release(slots)
+        self._block[slots] = self.start[slots] = blocks
+        self.room[slots] = room
+
+    def _allocate(self, size: int, count: int) -> list[int]:
+        self.rows_reserved += size * count
+        free = self._free[size]
+        blocks = free[-count:]
+        del free[-count:]
+        end = self._top + size * (count - len(blocks))
+        blocks.extend(range(self._top, end, size))
+        self._top = end
+        if end > self._length:
+            widest = max(column.strides[0] or 1 for column in self.columns.values())
+            self._length = end + min(end, _GROWTH_BYTES // widest)
+            for column in self.columns.values():
+                # In place, the allocator remaps pages instead of copying them. No view outlives
+                # a call, so none can be left dangling.
+                column.resize((self._length, *column.shape[1:]), refcheck=False)
+        return blocks
+
+    def _release(self, slots: Ints) -> None:
+        room, blocks = self.room[slots], self._block[slots]
+        for size in _distinct_powers(room):
+            freed = blocks[room == size].tolist()
+            self._free[size] += freed
+            self.rows_reserved -= size * len(freed)
+
+
+def _distinct_powers(powers: Ints) -> list[int]:
+    bits = int(np.bitwise_or.reduce(powers))
+    return [1 << bit for bit in range(bits.bit_length()) if bits >> bit & 1]

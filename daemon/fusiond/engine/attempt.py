@@ -1,0 +1,156 @@
+"""Attempt windows: each is decided once.
+
+That happens at the first of: a decisive early look; the row by which every expert has sent `end`;
+the row that overflows the window; its deadline. Only the rows up to there are judged, whatever
+else came in the same batch. Later rows are late, until the cooldown is over.
+"""
+
+from bisect import bisect_left
+
+import numpy as np
+
+from fusiond.engine.arrays import Bools, Ints, count_below, ranges, ranks_within, starts_of
+from fusiond.engine.decisions import UNDECIDED, Reason
+from fusiond.engine.policy import Policy
+from fusiond.engine.rows import Columns
+from fusiond.engine.windows import NEVER, Arrival, Judged, Windows
+from fusiond.limits import TURN_WINDOWS_RELEASED
+
+_SWEEP_INTERVAL = 100_000
+
+
+class AttemptWindows(Windows):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self.span = self.length + round(policy.window.cooldown_seconds * 1e6)
+        shadow = policy.has_role["shadow"]
+        # Trying out a shadow expert must not hold up decisions.
+        self._ends_awaited = (shadow if shadow.all() else ~shadow).astype(np.intp)[None]
+        self._next_sweep = -NEVER
+        experts = len(policy.experts)
+        self.ends_sent = self._column("ends_sent", 0, np.int32, experts)
+        if len(policy.looks):
+            self.scores_sent = self._column("scores_sent", 0, np.int32, experts)
+
+    @property
+    def memory(self) -> int:
+        return self.span
+
+    def _later_openings(self, time: Ints, sizes: Ints, opened: Ints) -> list[int]:
+        stops = sizes.cumsum()
+        spill = (time[stops - 1] >= opened + self.span).nonzero()[0]
+        times, openings = time.data, []
+        for row, stop, since in np.c_[stops - sizes, stops, opened][spill].tolist():
+            while (row := bisect_left(times, since + self.span, row, stop)) < stop:
+                openings.append(row)
+                since = times[row]
+        return openings
+
+    def _schedule(self, slots: Ints) -> None:
+        self.due[slots] = self.opened[slots] + self.length
+        self.ends[slots] = self.opened[slots] + self.span
+
+    def receive(self, arrival: Arrival, columns: Columns) -> list[Judged]:
+        arrival = self._in_time(arrival)
+        slots, sizes = arrival.slots, arrival.sizes
+        if not len(slots):
+            return []
+        columns = {name: column.take(arrival.order, axis=0) for name, column in columns.items()}
+        ended = columns.pop("end", None)
+        held = self.arena.size[slots]
+        self.arena.append(slots, sizes, columns)
+
+        # For each window, which of its new rows closes it for certain; `sizes` if none does.
+        last = np.minimum(self.policy.window.max_observations - held, sizes)
+        if ended is not None:
+            (all_ended,) = _reached(
+                self.ends_sent, arrival, columns["expert"], ended, self._ends_awaited
+            )
+            last = np.minimum(last, all_ended)
+        checks: list[tuple[int | None, Ints]] = []
+        if len(self.policy.looks):
+            scored = ~np.isnan(columns["score"])
+            checks += enumerate(
+                _reached(self.scores_sent, arrival, columns["expert"], scored, self.policy.looks)
+            )
+        checks.append((None, last))
+
+        judged, waiting = [], np.ones(len(slots), bool)
+        for look, row in checks:
+            ready = (waiting & (row < sizes) & (row <= last)).nonzero()[0]
+            if not len(ready):
+                continue
+            closer = starts_of(sizes)[ready] + row[ready]
+            count, opened = held[ready] + row[ready] + 1, self.opened[slots[ready]]
+            decisions = self.decide(slots[ready], 0, count, arrival.time[closer], opened, look)
+            if look is not None:
+                decisive = decisions.outcome != UNDECIDED
+                decisions, ready, closer = decisions[decisive], ready[decisive], closer[decisive]
+            judged.append(Judged(decisions, arrival.first_row + arrival.order[closer]))
+            waiting[ready] = False
+            self.late_rows += int((sizes[ready] - row[ready] - 1).sum())
+            self.close(slots[ready])
+        return judged
+
+    def _in_time(self, arrival: Arrival) -> Arrival:
+        slots, sizes, time = arrival.slots, arrival.sizes, arrival.time
+        due = self.due[slots]
+        due[due == NEVER] = -NEVER
+        if (time[sizes.cumsum() - 1] < due).all():
+            return arrival
+        timely = count_below(time, sizes, np.arange(len(slots)), due)
+        rows, some = ranges(starts_of(sizes), timely), timely > 0
+        self.late_rows += len(time) - len(rows)
+        return Arrival(
+            slots[some], timely[some], arrival.order[rows], time[rows], arrival.first_row
+        )
+
+    def settle(self, until: int, late_before: int) -> list[Judged]:
+        judged = super().settle(until, late_before)
+        if until >= self._next_sweep:
+            cooled = ((self.ends <= until) & (self.ends > -NEVER)).nonzero()[0]
+            self.release(cooled[:TURN_WINDOWS_RELEASED])
+            if len(cooled) <= TURN_WINDOWS_RELEASED:
+                self._next_sweep = until + _SWEEP_INTERVAL
+        return judged
+
+    def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
+        due = self.due[slots]
+        decisions = self.decide(slots, 0, self.arena.size[slots], due, self.opened[slots])
+        decisions.reason[due < late_before] = Reason.LATE
+        self.close(slots)
+        return Judged(decisions, decisions.window - NEVER)
+
+    def close(self, slots: Ints) -> None:
+        self.due[slots] = NEVER
+        self.arena.clear(slots)
+
+
+def _reached(
+    tally: Ints, arrival: Arrival, expert: Ints, counted: Bools, goals: Ints
+) -> list[Ints]:
+    """Add the counted rows to the tally, which is slots by experts.
+
+    For each goal, a count per expert, return which of each window's new rows completes it: the
+    window's number of new rows if none does.
+    """
+    sizes, windows, experts = arrival.sizes, len(arrival.slots), tally.shape[1]
+    rows = counted.nonzero()[0]
+    window = np.arange(windows).repeat(sizes)[rows]
+    cells = expert[rows].astype(np.intp) * windows + window
+    before = tally[arrival.slots].T
+    after = before + np.bincount(cells, minlength=experts * windows).reshape(experts, windows)
+    tally[arrival.slots] = after.T
+    completing, number = [], None
+    for goal in goals[:, :, None]:
+        completed = (after >= goal).all(0) & (before < goal).any(0)
+        if not completed.any():
+            completing.append(sizes)
+            continue
+        if number is None:
+            number = before.ravel()[cells] + ranks_within(cells, experts * windows) + 1
+        hit = (number == goal[:, 0].take(expert[rows])).nonzero()[0]
+        latest = np.zeros(windows, np.intp)
+        np.maximum.at(latest, window[hit], rows[hit])
+        completing.append(np.where(completed, latest - starts_of(sizes), sizes))
+    return completing

@@ -1,0 +1,175 @@
+"""The engine: batches and a time in, decisions out.
+
+How rows are cut into batches never changes a decision, and attempts share no state.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusiond.engine.arrays import Ints, microseconds
+from fusiond.engine.attempt import AttemptWindows
+from fusiond.engine.batch import Batch
+from fusiond.engine.decisions import Decisions, Reason
+from fusiond.engine.policy import Policy
+from fusiond.engine.rows import opinion_columns
+from fusiond.engine.sliding import SlidingWindows
+from fusiond.engine.windows import NEVER, Judged, Marks, Windows
+
+_KINDS: dict[str, type[Windows]] = {"attempt": AttemptWindows, "sliding": SlidingWindows}
+END_OF_TIME = (NEVER >> 1) / 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    decisions: Decisions | None
+    marks: Marks
+    late_rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    windows: int
+    bytes: int
+
+
+class Engine:
+    def __init__(self, policy: Policy) -> None:
+        self._windows = _KINDS[policy.window.kind](policy)
+        self.rows_seen = 0
+        self._settled = -NEVER
+
+    @property
+    def policy(self) -> Policy:
+        return self._windows.policy
+
+    @property
+    def next_due(self) -> float:
+        """No window falls due before this time."""
+        return self._windows.next_due / 1e6
+
+    @property
+    def memory_seconds(self) -> float:
+        """Feeding the batches of this long again, with their marks, rebuilds the open windows."""
+        return self._windows.memory / 1e6
+
+    def step(
+        self,
+        batch: Batch,
+        now: float,
+        *,
+        until: float | None = None,
+        punctual: bool = False,
+        marks: Marks | None = None,
+    ) -> Step:
+        """Take a valid batch, and judge what falls due by `until`, which is `now` unless given.
+
+        Rows with no time of their own arrive `now`. A window due more than `max_age_seconds`
+        before `now` is late, unless the caller is `punctual`: it reads a file, not a clock.
+        """
+        windows, instant = self._windows, round(now * 1e6)
+        judged: list[Judged] = []
+        new_marks: Marks = {}
+        windows.late_rows = 0
+        if len(batch):
+            columns = opinion_columns(self.policy, batch)
+            unused_before = self._settled - windows.memory
+            if batch.claim is not None:
+                columns["claim"] = windows.claims.encode(batch.claim, instant, unused_before)
+            if batch.key is not None:
+                columns["key"] = windows.keys.encode(batch.key, instant, unused_before)
+            if batch.end is not None:
+                columns["end"] = batch.end
+            time = instant if batch.time is None else microseconds(batch.time)
+            arrival = windows.assign(batch.attempt, time, columns.get("key"), self.rows_seen, marks)
+            new_marks = windows.marks(arrival.slots)
+            judged += windows.receive(arrival, columns)
+            self.rows_seen += len(batch)
+        self._settled = instant if until is None else round(until * 1e6)
+        max_age = round(self.policy.window.max_age_seconds * 1e6)
+        judged += windows.settle(self._settled, -NEVER if punctual else instant - max_age)
+        return Step(_in_order(judged), new_marks, windows.late_rows)
+
+    def horizon(self, now: float, max_rows: int) -> float:
+        """The latest `until`, up to `now`, by which about `max_rows` rows fall due."""
+        windows, instant = self._windows, round(now * 1e6)
+        if windows.next_due > instant:
+            return now
+        slots = (windows.due <= instant).nonzero()[0]
+        # A decision costs about as much as judging this many rows.
+        cost = windows.arena.size[slots] + 16
+        if (excess := int(cost.sum()) / max_rows) <= 1:
+            return now
+        affordable = int(len(slots) / excess)
+        return float(np.partition(windows.due[slots], affordable)[affordable] / 1e6)
+
+    def adopt(self, policy: Policy, now: float) -> Decisions | None:
+        """Change policy. Open windows carry over if they can, and are otherwise undecided."""
+        if policy.can_continue(self.policy):
+            self._windows.policy = policy
+            return None
+        voided = self._void(self._open_slots(), Reason.POLICY_CHANGED, now)
+        self._windows = _KINDS[policy.window.kind](policy)
+        return voided
+
+    def void(self, windows: list[int], reason: Reason, now: float) -> Decisions | None:
+        """Close these windows, those of them still open, as undecided."""
+        slots = self._open_slots()
+        return self._void(slots[np.isin(self._windows.serial[slots], windows)], reason, now)
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that may have fed an open window."""
+        return list(self._windows.keys.code_of)
+
+    def windows_with(self, column: str, name: str) -> list[int]:
+        """The open windows that hold a row with this `key` or `claim`."""
+        windows = self._windows
+        code = (windows.keys if column == "key" else windows.claims).code_of.get(name)
+        return [] if code is None else windows.serial[windows.holding(column, code)].tolist()
+
+    def usage(self) -> Usage:
+        arena = self._windows.arena
+        return Usage(self._windows.count, arena.rows_reserved * arena.row_bytes)
+
+    def usage_by_key(self) -> dict[str, Usage]:
+        """Windows count against the key that opened them."""
+        windows = self._windows
+        if not windows.keys.code_of:
+            return {}
+        owners, size = windows.owner + 1, len(windows.keys.names)
+        count, rows = np.bincount(owners, None, size), np.bincount(owners, windows.arena.room, size)
+        return {
+            key: Usage(int(count[code + 1]), int(rows[code + 1]) * windows.arena.row_bytes)
+            for key, code in windows.keys.code_of.items()
+        }
+
+    def open_windows(self) -> int:
+        return int(np.count_nonzero(self._windows.due < NEVER))
+
+    def nothing(self) -> Decisions:
+        """No decisions, in the shape of this policy's."""
+        none = np.zeros(0, np.intp)
+        return self._windows.decide(none, 0, none, 0, none)
+
+    def _open_slots(self) -> Ints:
+        return (self._windows.due < NEVER).nonzero()[0]
+
+    def _void(self, slots: Ints, reason: Reason, now: float) -> Decisions | None:
+        if not len(slots):
+            return None
+        return _in_order([self._windows.void(slots, reason, round(now * 1e6))])
+
+
+def _in_order(judged: list[Judged]) -> Decisions | None:
+    """By time; at one instant, deadlines first, and then in the order of the closing rows."""
+    if not any(len(part.rank) for part in judged):
+        return None
+    decisions = Decisions.join([part.decisions for part in judged])
+    if len(decisions) == 1:
+        return decisions
+    rank = np.concatenate([part.rank for part in judged])
+    later, higher = np.diff(decisions.time), rank[1:] > rank[:-1]
+    if ((later > 0) | ((later == 0) & higher)).all():
+        return decisions
+    return decisions[np.lexsort((rank, decisions.time))]

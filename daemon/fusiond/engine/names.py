@@ -1,0 +1,44 @@
+"""Small integers that stand for claims or keys while rows that carry them are held."""
+
+from itertools import repeat
+
+import numpy as np
+
+from fusiond.engine.arrays import Ints, Objects, grown, objects
+from fusiond.engine.batch import Coded
+
+
+class Names:
+    """Gives each name a code, and takes it back once no row can carry it. -1 stands for none."""
+
+    def __init__(self) -> None:
+        self.code_of: dict[str, int] = {}
+        self.names: Objects = np.full(1, None, object)
+        self._last_used: Ints = np.zeros(1, np.int64)
+        self._free: list[int] = []
+
+    def encode(self, column: Coded, now: int, unused_before: int) -> Ints:
+        codes = np.fromiter(map(self.code_of.get, column.names, repeat(-1)), np.int32)
+        self._last_used[codes] = now
+        if len(new := (codes < 0).nonzero()[0]):
+            if len(self._free) < len(new):
+                self._make_room(len(new), unused_before)
+            taken = self._free[-len(new) :]
+            del self._free[-len(new) :]
+            names = objects(column.names)[new]
+            codes[new], self.names[taken], self._last_used[taken] = taken, names, now
+            self.code_of.update(zip(names.tolist(), taken, strict=True))
+        return np.append(codes, np.int32(-1)).take(column.codes)
+
+    def _make_room(self, count: int, unused_before: int) -> None:
+        unused = (self._last_used[:-1] < unused_before) & self.names[:-1].astype(bool)
+        for name in self.names[:-1][unused].tolist():
+            del self.code_of[name]
+        self.names[:-1][unused] = None
+        self._free += unused.nonzero()[0].tolist()
+        # Keeping half free spreads the cost of this sweep over as many new names.
+        held = len(self.names) - 1
+        if (short := count + len(self.code_of) // 2 - len(self._free)) > 0:
+            self.names = grown(self.names, held + short + 1, None)
+            self._last_used = grown(self._last_used, held + short + 1, 0)
+            self._free += range(held, held + short)

@@ -1,0 +1,112 @@
+"""Sliding windows: a decision every hop, counted from the attempt's first observation.
+
+The hop at time t judges the rows that arrived from t - seconds up to, but not at, t. The first hop
+to find none gives a last `undecided`, and the attempt's next row starts afresh.
+"""
+
+from typing import TypeVar
+
+import numpy as np
+
+from fusiond.engine.arrays import Ints, count_below, ranges, starts_of
+from fusiond.engine.decisions import ACCEPT, Decisions, Reason
+from fusiond.engine.policy import Policy
+from fusiond.engine.rows import Columns
+from fusiond.engine.windows import NEVER, Arrival, Judged, Windows
+
+_Time = TypeVar("_Time", int, Ints)
+
+
+class SlidingWindows(Windows):
+    marked = (*Windows.marked, "due", "last_outcome")
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self.hop = round((policy.window.hop_seconds or policy.window.seconds) * 1e6)
+        self.last_outcome = self._column("last_outcome", -1, np.int8)
+        self.last_claim = self._column("last_claim", None, object)
+
+    @property
+    def memory(self) -> int:
+        # Enough to judge again the hop before an attempt's last row, which the next ones build on.
+        return 2 * (self.length + self.hop)
+
+    def _empty_hop(self, opened: _Time, last_row: _Time) -> _Time:
+        hop: _Time = opened + ((last_row + self.length - opened) // self.hop + 1) * self.hop
+        return hop
+
+    def _later_openings(self, time: Ints, sizes: Ints, opened: Ints) -> list[int]:
+        group = np.arange(len(sizes)).repeat(sizes)
+        gaps = ((np.diff(time) > self.length) & (group[1:] == group[:-1])).nonzero()[0]
+        since, openings = opened.tolist(), []
+        for row, attempt, before, after in np.c_[
+            gaps + 1, group[gaps], time[gaps], time[gaps + 1]
+        ].tolist():
+            if after >= self._empty_hop(since[attempt], before):
+                openings.append(row)
+                since[attempt] = after
+        return openings
+
+    def _schedule(self, slots: Ints) -> None:
+        self.due[slots] = self.opened[slots] + self.hop
+
+    def receive(self, arrival: Arrival, columns: Columns) -> list[Judged]:
+        slots = arrival.slots
+        columns = {n: c.take(arrival.order, axis=0) for n, c in columns.items() if n != "end"}
+        self.arena.append(slots, arrival.sizes, columns | {"time": arrival.time})
+        newest = arrival.time[arrival.sizes.cumsum() - 1]
+        self.ends[slots] = self._empty_hop(self.opened[slots], newest)
+        return []
+
+    def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
+        due, held = self.due[slots], self.arena.size[slots]
+        hops = (np.minimum(self.ends[slots], until) - due) // self.hop + 1
+        window = np.arange(len(slots)).repeat(hops)
+        time = due[window] + ranges(np.zeros_like(hops), hops) * self.hop
+        due += hops * self.hop
+
+        arrived = self.arena.read(slots, 0, held, ["time"]).get("time", held[:0])
+        asked = np.concatenate([window, window, np.arange(len(slots))])
+        bounds = np.concatenate([time - self.length, time, due - self.length])
+        counts = count_below(arrived, held, asked, bounds)
+        skip, stop, spent = np.split(counts, [len(time), 2 * len(time)])
+        start = np.maximum(time - self.length, self.opened[slots][window])
+        decisions = self.decide(slots[window], skip, stop - skip, time, start)
+        decisions.reason[time < late_before] = Reason.LATE
+        decisions.reason[stop == skip] = Reason.WINDOW_EMPTY
+        decisions = self._in_sequence(decisions, slots, hops)
+
+        self.arena.drop_oldest(slots, spent)
+        self.due[slots] = due
+        self.close(slots[due > self.ends[slots]])
+        return Judged(decisions, decisions.window - NEVER)
+
+    def _in_sequence(self, decisions: Decisions, slots: Ints, hops: Ints) -> Decisions:
+        """Apply what depends on the hop before: staying accepted, and emitting only changes."""
+        first, changes_only = starts_of(hops), self.policy.window.changes_only
+        last = first + hops - 1
+        earlier_claim = np.roll(decisions.claim, 1)
+        earlier_claim[first] = self.last_claim[slots]
+        self.last_claim[slots] = decisions.claim[last]
+        if changes_only or decisions.holds.any():
+            same_claim = decisions.claim == earlier_claim
+            holds = decisions.holds & same_claim
+            accepted = decisions.outcome == ACCEPT
+            accepted[first] |= holds[first] & (self.last_outcome[slots] == ACCEPT)
+            # A hop that only holds takes after the last one that settled the matter.
+            settles = ~holds
+            settles[first] = True
+            stays = holds & accepted[np.maximum.accumulate(settles * np.arange(len(holds)))]
+            decisions.reason[stays] = Reason.STAYED_ACCEPTED
+            decisions.threshold[stays] = decisions.stay_threshold[stays]
+        outcome = decisions.outcome.astype(np.int8)
+        earlier_outcome = np.roll(outcome, 1)
+        earlier_outcome[first] = self.last_outcome[slots]
+        self.last_outcome[slots] = outcome[last]
+        if changes_only:
+            return decisions[(outcome != earlier_outcome) | ((outcome == ACCEPT) & ~same_claim)]
+        return decisions
+
+    def close(self, slots: Ints) -> None:
+        self.arena.clear(slots)
+        self.release(slots)

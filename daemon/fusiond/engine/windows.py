@@ -1,0 +1,232 @@
+"""The table of open windows, which both window kinds share.
+
+A window lives in a slot: an index into a set of arrays. Slot 0 stands for "no window". A kind
+says which window each row belongs to, and which rows to judge and when; `judge` does the rest.
+All times here are whole microseconds.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+
+from fusiond.engine.arena import Arena
+from fusiond.engine.arrays import Column, Ints, grouping_order, grown, objects, starts_of
+from fusiond.engine.batch import Coded
+from fusiond.engine.decisions import Decisions, Legend, Reason, Verdicts
+from fusiond.engine.judge import judge
+from fusiond.engine.names import Names
+from fusiond.engine.policy import Policy
+from fusiond.engine.rows import Columns, Rows
+
+NEVER = 1 << 62
+_NUMBERS_JUDGED_AT_ONCE = 1 << 16  # few enough to stay in the processor's cache
+_JUDGED_COLUMNS = [field.name for field in fields(Rows)]
+
+Marks = dict[str, Column]
+"""For each attempt in a batch, the state of its window that recent rows alone do not give."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A batch's rows, grouped by window."""
+
+    slots: Ints
+    sizes: Ints
+    order: Ints  # the batch's rows, window after window
+    time: Ints  # in that order
+    first_row: int  # the number of the batch's first row
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """Decisions, and their order among those of one instant."""
+
+    decisions: Decisions
+    rank: Ints
+
+
+class Windows(ABC):
+    marked: tuple[str, ...] = ("opened", "serial")
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.length = round(policy.window.seconds * 1e6)
+        self.arena = Arena()
+        self.claims, self.keys = Names(), Names()
+        self.slot_of: dict[str, int] = {}
+        self.next_due = NEVER
+        self.late_rows = 0
+        self._free: list[int] = []
+        self._blank: dict[str, Any] = {}
+        self.attempt = self._column("attempt", None, object)
+        self.opened = self._column("opened", 0)
+        self.serial = self._column("serial", 0)  # the number of the row that opened it
+        self.owner = self._column("owner", -1, np.int32)  # the key of that row
+        self.due = self._column("due", NEVER)  # when to judge it next
+        self.ends = self._column("ends", -NEVER)  # from then on, its attempt opens a new window
+
+    @property
+    @abstractmethod
+    def memory(self) -> int:
+        """How far back rows must be fed again to rebuild the windows now open."""
+
+    @abstractmethod
+    def _later_openings(self, time: Ints, sizes: Ints, opened: Ints) -> list[int]:
+        """Among rows grouped by attempt, those that open a window after their attempt's first."""
+
+    @abstractmethod
+    def _schedule(self, slots: Ints) -> None:
+        """Set `due` and `ends` for windows just opened."""
+
+    @abstractmethod
+    def receive(self, arrival: Arrival, columns: Columns) -> list[Judged]:
+        """Keep the rows that are in time, and judge the windows that they close."""
+
+    @abstractmethod
+    def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
+        """Judge windows whose time has come, and set when they are next due."""
+
+    @abstractmethod
+    def close(self, slots: Ints) -> None:
+        """Judge these windows no more."""
+
+    @property
+    def count(self) -> int:
+        """Windows in the table, those cooling down included."""
+        return len(self.due) - 1 - len(self._free)
+
+    def assign(
+        self,
+        attempt: Coded,
+        time: Ints | int,
+        key: Ints | None,
+        first_row: int,
+        marks: Marks | None,
+    ) -> Arrival:
+        """Find each row's window, and open those that are new."""
+        names = attempt.names
+        order = grouping_order(attempt.codes, len(names))
+        sizes = np.bincount(attempt.codes, minlength=len(names))
+        starts = starts_of(sizes)
+        slots = np.fromiter(map(self.slot_of.get, names, repeat(0)), np.intp, len(names))
+        times = np.broadcast_to(time, len(order)) if isinstance(time, int) else time[order]
+        slots[self.ends[slots] <= times[starts]] = 0
+        if not isinstance(time, int):
+            opened = np.where(slots > 0, self.opened[slots], times[starts])
+            if later := self._later_openings(times, sizes, opened):
+                places = starts.searchsorted(later)
+                starts, slots = np.insert(starts, places, later), np.insert(slots, places, 0)
+                sizes = np.diff(starts, append=len(order))
+        if len(new := (slots == 0).nonzero()[0]):
+            openers = order[starts[new]]
+            fresh = slots[new] = self._take_slots(len(new))
+            self.attempt[fresh] = opening = objects(names)[attempt.codes[openers]]
+            self.slot_of.update(zip(opening.tolist(), fresh.tolist(), strict=True))
+            self.opened[fresh] = marks["opened"][new] if marks else times[starts[new]]
+            self.serial[fresh] = first_row + openers
+            if key is not None:
+                self.owner[fresh] = key[openers]
+            self._schedule(fresh)
+        for name, column in (marks or {}).items():
+            getattr(self, name)[slots] = column
+        if len(new) or marks:
+            self.next_due = min(self.next_due, int(self.due[slots].min()))
+        return Arrival(slots, sizes, order, times, first_row)
+
+    def marks(self, slots: Ints) -> Marks:
+        return {name: getattr(self, name)[slots] for name in self.marked}
+
+    def settle(self, until: int, late_before: int) -> list[Judged]:
+        """Judge all that is due by `until`."""
+        if self.next_due > until:
+            return []
+        slots = (self.due <= until).nonzero()[0]
+        judged = [self._judge_due(slots, until, late_before)] if len(slots) else []
+        self.next_due = int(self.due.min())
+        return judged
+
+    def void(self, slots: Ints, reason: Reason, now: int) -> Judged:
+        decisions = self.decide(slots, 0, self.arena.size[slots], now, self.opened[slots])
+        decisions.reason[:] = reason
+        self.close(slots)
+        return Judged(decisions, decisions.window - NEVER)
+
+    def holding(self, column: str, code: int) -> Ints:
+        """The slots that hold a row with this code in that column."""
+        if column not in self.arena.columns:
+            return np.zeros(0, np.intp)
+        # Freed blocks still hold old rows, so each hit is checked against the live ranges.
+        hits = (self.arena.columns[column] == code).nonzero()[0]
+        start, size = self.arena.start, self.arena.size
+        slots: Ints = (hits.searchsorted(start + size) > hits.searchsorted(start)).nonzero()[0]
+        return slots
+
+    def decide(
+        self,
+        slots: Ints,
+        skip: Ints | int,
+        sizes: Ints,
+        time: Ints | int,
+        start: Ints,
+        look: int | None = None,
+    ) -> Decisions:
+        """Judge `sizes[i]` rows of `slots[i]`, from its row `skip[i]` on."""
+        policy, count = self.policy, len(slots)
+        skip = np.broadcast_to(skip, count)
+        width = len(policy.fusion.classes) if policy.identifies else 1
+        piece = (sizes + len(policy.experts)).cumsum() * width // _NUMBERS_JUDGED_AT_ONCE
+        cuts = [0, *((piece[1:] != piece[:-1]).nonzero()[0] + 1).tolist(), count]
+        verdicts = Verdicts.join(
+            [
+                judge(policy, self._rows(slots[a:b], skip[a:b], sizes[a:b]), look)
+                for a, b in pairwise(cuts)
+            ]
+        )
+        return Decisions(
+            **verdicts.columns(),
+            legend=Legend(
+                policy.hash, policy.names, policy.fusion.classes, policy.window.max_age_seconds
+            ),
+            id=np.zeros(count, np.int64),
+            attempt=self.attempt[slots],
+            time=np.full(count, time / 1e6),
+            window=self.serial[slots],
+            start=start / 1e6,
+            rows=sizes,
+            look=np.full(count, -1 if look is None else look, np.int16),
+        )
+
+    def release(self, slots: Ints) -> None:
+        """Free slots whose rows are cleared."""
+        for name, slot in zip(self.attempt[slots].tolist(), slots.tolist(), strict=True):
+            # The attempt may have opened its next window already.
+            if self.slot_of.get(name) == slot:
+                del self.slot_of[name]
+        for name, blank in self._blank.items():
+            getattr(self, name)[slots] = blank
+        self._free += slots.tolist()
+
+    def _rows(self, slots: Ints, skip: Ints, sizes: Ints) -> Rows:
+        columns: dict[str, Any] = {"expert": np.zeros(0, np.uint8), "score": np.zeros(0)}
+        columns |= self.arena.read(slots, skip, sizes, _JUDGED_COLUMNS)
+        return Rows(sizes, claims=self.claims.names, **columns)
+
+    def _column(self, name: str, blank: Any, dtype: Any = np.int64, width: int = 0) -> Column:
+        """Declare an attribute that has an item for each slot."""
+        self._blank[name] = blank
+        return np.full((1, width) if width else 1, blank, dtype)
+
+    def _take_slots(self, count: int) -> Ints:
+        if (short := count - len(self._free)) > 0:
+            held = len(self.due)
+            total = held + max(short, held // 2, 64)
+            for name, blank in self._blank.items():
+                setattr(self, name, grown(getattr(self, name), total, blank))
+            self.arena.add_slots(total)
+            self._free[:0] = range(total - 1, held - 1, -1)
+        slots = np.array(self._free[: -count - 1 : -1], np.intp)
+        del self._free[-count:]
+        return slots

@@ -1,0 +1,56 @@
+"""Short ways to build policies and batches, and to look at decisions."""
+
+import math
+import tomllib
+
+import numpy as np
+
+from fusiond.config import convert
+from fusiond.engine.batch import Batch, Coded
+from fusiond.engine.decisions import OUTCOMES, REASON_NAMES
+from fusiond.engine.policy import Policy
+
+
+def policy_of(toml):
+    return convert(tomllib.loads(toml), Policy)
+
+
+def batch_of(rows):
+    """Rows are dicts with the wire's field names."""
+
+    def column(name, make, absent):
+        if any(name in row for row in rows):
+            return make([row.get(name, absent) for row in rows])
+        return None
+
+    width = max((len(row.get("posterior", ())) for row in rows), default=0)
+    numbers = ("density", "quality", "variance", "time")
+    return Batch(
+        attempt=Coded.of([row.get("attempt", "a") for row in rows]),
+        expert=Coded.of([row["expert"] for row in rows]),
+        score=np.array([row.get("score", math.nan) for row in rows], float),
+        posterior=column("posterior", lambda v: np.array(v, float), [math.nan] * width),
+        end=column("end", np.array, False),
+        claim=column("claim", Coded.of, None),
+        key=column("key", Coded.of, None),
+        **{name: column(name, lambda v: np.array(v, float), math.nan) for name in numbers},
+    )
+
+
+def records(decisions):
+    if decisions is None:
+        return []
+    classes = [*decisions.legend.classes, None]
+    return [
+        {
+            "attempt": decisions.attempt[i],
+            "time": float(decisions.time[i]),
+            "outcome": OUTCOMES[decisions.outcome[i]],
+            "reason": REASON_NAMES[decisions.reason[i]],
+            "claim": decisions.claim[i],
+            "winner": classes[decisions.winner[i]],
+            "score": None if math.isnan(decisions.score[i]) else float(decisions.score[i]),
+            "observations": int(decisions.observations[i]),
+        }
+        for i in range(len(decisions))
+    ]

@@ -1,0 +1,72 @@
+"""Random policies and streams. Times are multiples of 1/4, so that instants often coincide."""
+
+from fusiond.engine.policy import Expert, Fusion, Policy, Window
+from fusiond.engine.pools import POOLS
+from fusiond.engine.rules import RULES
+
+
+def random_policy(random):
+    rule, sliding = random.choice(list(RULES)), random.random() < 0.5
+    classes = random.choice([("impostor", "genuine")] * 2 + [("ann", "bo", "cy")])
+    matchers = random.randint(1, 3)
+    roles = ["matcher"] * matchers + ["shared"] * RULES[rule].shared * random.randint(1, 2)
+    roles += [role for role in ("liveness", "shadow") if random.random() < 0.25]
+    experts = {
+        f"e{number}": Expert(
+            role=role,
+            weight=random.choice([None, 0.5, 3.0]) if role == "matcher" else None,
+            required=role == "matcher" and random.random() < 0.2,
+            min_count=random.choice([1, 1, 1, 2]),
+            min_density=random.choice([None, 0.2]),
+            min_quality=random.choice([None, None, 0.3]),
+            pool=random.choice([None, None, None, *POOLS]),
+        )
+        for number, role in enumerate(roles)
+    }
+    window = Window(
+        kind="sliding" if sliding else "attempt",
+        seconds=random.choice([1.0, 2.0, 3.0]),
+        hop_seconds=random.choice([0.25, 0.75, 1.0]) if sliding else None,
+        cooldown_seconds=random.choice([0.0, 1.0]),
+        changes_only=sliding and random.random() < 0.5,
+        max_observations=random.choice([12, 10_000]),
+        max_age_seconds=1000.0,
+    )
+    fusion = Fusion(
+        rule=rule,
+        pool=random.choice(list(POOLS)),
+        threshold=random.choice([0.5, 0.6]),
+        stay_threshold=random.choice([None, 0.35]) if sliding else None,
+        min_experts=random.choice([None, random.randint(1, matchers)]),
+        classes=classes,
+        expert_priors=random.choice([None, (0.25, 0.75) if len(classes) == 2 else (0.5, 0.3, 0.2)]),
+    )
+    return Policy(experts, window, fusion)
+
+
+def random_rows(random, policy):
+    rows, time, claim = [], 100.0, random.choice([None, "ann"])
+    attempts = [f"door/{n}" for n in range(random.randint(1, 3))]
+    for _ in range(random.randint(1, 200)):
+        time += random.choices([0, 0.25, 1, 4], [80, 16, 3, 1])[0]
+        if random.random() < 0.01:
+            claim = random.choice([None, "ann", "bo"])
+        name = random.choice(policy.names)
+        row = {"attempt": random.choice(attempts), "expert": name, "time": time}
+        row |= {"claim": claim} if claim else {}
+        row |= {"end": True} if random.random() < 0.15 else {}
+        if "end" not in row or random.random() < 0.5:
+            if policy.identifies and policy.experts[name].role != "liveness":
+                shares = [random.choice([0, 1, 5, random.random()]) for _ in range(2)] + [0.5]
+                row["posterior"] = [share / sum(shares) for share in shares]
+            else:
+                row["score"] = random.choice([0, 0.5, 1] + [random.uniform(0.2, 1)] * 12)
+            row["density"], row["variance"] = random.random(), random.uniform(0.01, 1)
+            row["quality"] = random.choice([0, 0.3, 1, 2])
+        rows.append(row)
+    return rows
+
+
+def random_cuts(random, rows):
+    cuts = sorted(random.sample(range(1, len(rows)), random.randint(0, min(len(rows) - 1, 40))))
+    return [rows[a:b] for a, b in zip([0, *cuts], [*cuts, len(rows)], strict=True)]

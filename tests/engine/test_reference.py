@@ -1,0 +1,49 @@
+"""The engine agrees with the naive reference, however the stream is cut."""
+
+from random import Random
+
+import naive
+import numpy as np
+import pytest
+from scenarios import random_cuts, random_policy, random_rows
+
+from building import batch_of, records
+from fusiond.engine.batch import NOTHING
+from fusiond.engine.engine import END_OF_TIME, Engine
+from fusiond.engine.judge import judge
+from fusiond.engine.offline import decide, windows_of
+
+
+def assert_like_reference(found, policy, rows):
+    def ordered(decisions):
+        return sorted(decisions, key=lambda d: d["attempt"])
+
+    expected = [d | {"outcome": naive.outcome(d["reason"])} for d in naive.decide(policy, rows)]
+    assert ordered(found) == [pytest.approx(d, abs=1e-9) for d in ordered(expected)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_cut_gives_the_reference_decisions_in_one_order(seed):
+    random = Random(seed)
+    for _ in range(30):
+        policy = random_policy(random)
+        rows = random_rows(random, policy)
+        whole = records(decide(policy, batch_of(rows)))
+        assert_like_reference(whole, policy, rows)
+
+        engine, found = Engine(policy), []
+        for part in random_cuts(random, rows):
+            found += records(engine.step(batch_of(part), part[-1]["time"]).decisions)
+        found += records(engine.step(NOTHING, END_OF_TIME, punctual=True).decisions)
+        assert found == [pytest.approx(d, abs=1e-12) for d in whole]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rows_behind_a_decision_give_its_score_again(seed):
+    random = Random(seed)
+    for _ in range(30):
+        policy = random_policy(random)
+        rows, decisions = windows_of(policy, batch_of(random_rows(random, policy)))
+        again = judge(policy, rows)
+        np.testing.assert_allclose(again.score, decisions.score, atol=1e-12)
+        np.testing.assert_array_equal(again.count, decisions.count)
