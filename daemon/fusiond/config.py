@@ -100,7 +100,7 @@ def _convert_nested(value: object, hint: Any, where: str) -> object:
     if typing.get_origin(hint) is dict and isinstance(value, dict):
         return {k: _convert_nested(v, arguments[1], f"{where}{k}.") for k, v in value.items()}
     for option in (hint, *arguments):
-        if isinstance(option, type) and issubclass(option, Struct):
+        if isinstance(value, dict) and isinstance(option, type) and issubclass(option, Struct):
             return convert(value, option, where)
     if typing.get_origin(hint) is typing.Literal and value not in arguments:
         raise InputError(f"{where[:-1]}: unknown {value!r}: {suggestion(str(value), arguments)}")

@@ -14,18 +14,28 @@ MAX_WINDOW_SECONDS = 86_400.0
 MAX_MAGNITUDE = 1e100  # of any number observed, so that sums and squares stay finite
 MAX_CONFIG_BYTES = 1 << 20
 MAX_LOCKOUT_CLAIMS = 1_000_000
+MAX_BATCH_NUMBERS = 1 << 20  # observations times classes
 
-# ZeroMQ drops the connection past this size; up to it, an oversized message gets an error.
-MAX_FRAME_BYTES = 4 << 20
-RECEIVE_QUEUE_MESSAGES = 1_000
-SEND_QUEUE_MESSAGES = 1_000
+# ZeroMQ drops the connection past these sizes; up to them, an oversized message gets an error.
+# Its queues count messages, not bytes, so they are short where the peer is not the owner.
+LOCAL_FRAME_BYTES = 64 << 20
+KEYED_FRAME_BYTES = 2 << 20
+LOCAL_QUEUE_MESSAGES = 1_000
+KEYED_QUEUE_MESSAGES = 64
+SEND_QUEUE_MESSAGES = 32
+UNSENT_REPLY_BYTES = 4 << 20  # for each connection, on top of that queue
+UNSENT_REPLY_SECONDS = 30.0
+MAX_PAGE_BYTES = 2 << 20
+SENDER_IDLE_SECONDS = 3_600.0
 
 # One turn of the loop takes this much at most, which bounds the time between commits.
-TURN_MESSAGES = 8_192
+TURN_MESSAGES = 16_384
 TURN_BYTES = 3 << 20
 TURN_ROWS_JUDGED = 500_000
 TURN_WINDOWS_RELEASED = 50_000
-TURN_DECISIONS_SCANNED = 50_000
+TURN_READ_SECONDS = 0.025
+TURN_PRUNED_BYTES = 4 << 20
+TURN_PRUNED_ROWS = 500
 
 _Positive = Annotated[int, Meta(ge=1)]
 

@@ -108,11 +108,14 @@ class AttemptWindows(Windows):
     def settle(self, until: int, late_before: int) -> list[Judged]:
         judged = super().settle(until, late_before)
         if until >= self._next_sweep:
-            cooled = ((self.ends <= until) & (self.ends > -NEVER)).nonzero()[0]
-            self.release(cooled[:TURN_WINDOWS_RELEASED])
-            if len(cooled) <= TURN_WINDOWS_RELEASED:
-                self._next_sweep = until + _SWEEP_INTERVAL
+            self.sweep(until)
         return judged
+
+    def sweep(self, now: int) -> None:
+        cooled = ((self.ends <= now) & (self.ends > -NEVER) & (self.due == NEVER)).nonzero()[0]
+        self.release(cooled[:TURN_WINDOWS_RELEASED])
+        if len(cooled) <= TURN_WINDOWS_RELEASED:
+            self._next_sweep = now + _SWEEP_INTERVAL
 
     def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
         due = self.due[slots]

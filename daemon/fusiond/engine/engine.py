@@ -103,6 +103,10 @@ class Engine:
         affordable = int(len(slots) / excess)
         return float(np.partition(windows.due[slots], affordable)[affordable] / 1e6)
 
+    def sweep(self, now: float) -> None:
+        """Give back memory while no step is needed. No decision depends on it."""
+        self._windows.sweep(round(now * 1e6))
+
     def adopt(self, policy: Policy, now: float) -> Decisions | None:
         """Change policy. Open windows carry over if they can, and are otherwise undecided."""
         if policy.can_continue(self.policy):

@@ -5,11 +5,12 @@ wait is rejected whatever its score, and does not lengthen the wait. An accept c
 """
 
 from collections import OrderedDict
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from fusiond.engine.decisions import ACCEPT, REJECT, Decisions, Reason
 from fusiond.engine.policy import Lockout
-from fusiond.limits import MAX_LOCKOUT_CLAIMS
+from fusiond.limits import MAX_LOCKOUT_CLAIMS, TURN_PRUNED_ROWS
 
 
 class Failures(NamedTuple):
@@ -20,6 +21,15 @@ class Failures(NamedTuple):
 class Lockouts:
     def __init__(self, failures: dict[str, Failures] | None = None) -> None:
         self.failures = OrderedDict(failures or {})  # oldest first
+
+    def older_than(self, time: float) -> list[str]:
+        """Some of the claims whose last failure came before this time."""
+        old = takewhile(lambda claim: self.failures[claim].time < time, self.failures)
+        return list(islice(old, TURN_PRUNED_ROWS))
+
+    def drop(self, claims: list[str]) -> None:
+        for claim in claims:
+            del self.failures[claim]
 
     def apply(self, rule: Lockout | None, decisions: Decisions) -> dict[str, Failures | None]:
         """Overrule decisions in place. Returns the records that changed, None for one cleared."""

@@ -107,6 +107,9 @@ class SlidingWindows(Windows):
             return decisions[(outcome != earlier_outcome) | ((outcome == ACCEPT) & ~same_claim)]
         return decisions
 
+    def sweep(self, now: int) -> None:
+        """With no cooldown, `close` has freed them all."""
+
     def close(self, slots: Ints) -> None:
         self.arena.clear(slots)
         self.release(slots)

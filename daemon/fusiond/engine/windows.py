@@ -93,6 +93,10 @@ class Windows(ABC):
     def close(self, slots: Ints) -> None:
         """Judge these windows no more."""
 
+    @abstractmethod
+    def sweep(self, now: int) -> None:
+        """Free the slots of closed windows that no row can reach any more."""
+
     @property
     def count(self) -> int:
         """Windows in the table, those cooling down included."""

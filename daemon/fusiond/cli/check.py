@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import click
+
+from fusiond.cli.options import config_option, load
+from fusiond.text import printable
+
+
+@click.command("check")
+@config_option(required=True)
+def command(config_path: Path) -> None:
+    """Check a configuration just as `serve` would, and sum it up."""
+    from fusiond.engine.rules import RULES
+    from fusiond.service.keys import Keyring
+    from fusiond.service.sockets import check_keys_exist
+
+    config = load(config_path)
+    keyring = Keyring(config.state_dir)
+    keyring.refresh()
+    check_keys_exist(config.endpoints, keyring)
+    policy, fusion = config.policy, config.policy.fusion
+    lines = [
+        f"{config_path} is valid: policy {policy.hash}",
+        f"experts:   {', '.join(f'{name} ({e.role})' for name, e in policy.experts.items())}",
+        f"window:    {policy.window.kind}, {policy.window.seconds:g} s",
+        f"endpoints: {', '.join(config.endpoints)}",
+        f"state:     {config.state_dir}",
+    ]
+    weights = set(policy.setting("weight", 1.0)[policy.has_role["matcher"]])
+    if len(weights) > 1 and not RULES[fusion.rule].weighted:
+        lines.append(f"note:      the {fusion.rule} rule does not use the experts' weights")
+    for line in lines:
+        click.echo(printable(line))

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import click
+
+from fusiond.cli.options import FILE, config_option, load
+from fusiond.errors import InputError, suggestion
+from fusiond.text import printable
+
+
+@click.group("keys")
+def command() -> None:
+    """Add, list and remove the keys that may connect over TCP."""
+
+
+@command.command()
+@click.argument("name")
+@config_option(required=True)
+@click.option("--expert", "experts", multiple=True, help="An expert that it may speak as.")
+@click.option("--write", multiple=True, help="An attempt prefix that it may write; '' for all.")
+@click.option("--read", multiple=True, help="An attempt prefix that it may read; '' for all.")
+@click.option("--endpoint", "endpoints", multiple=True, help="The daemon as the sensor reaches it.")
+@click.option("-o", "--output", type=FILE, help="The credentials file.  [default: NAME.key]")
+def add(
+    name: str,
+    config_path: Path,
+    experts: tuple[str, ...],
+    write: tuple[str, ...],
+    read: tuple[str, ...],
+    endpoints: tuple[str, ...],
+    output: Path | None,
+) -> None:
+    """Make a key, and write the credentials file to hand to its sensor or reader.
+
+    A key may do nothing that the options do not name. Each can be given several times.
+    """
+    from fusiond.service.keys import add_key
+
+    config = load(config_path)
+    for expert in experts:
+        if expert not in config.policy.experts:
+            raise InputError(
+                f"unknown expert {expert!r}: {suggestion(expert, config.policy.names)}"
+            )
+    if bool(experts) != bool(write) or not (write or read):
+        raise InputError("give a sensor --expert and --write, and a reader --read")
+    endpoints = endpoints or tuple(e for e in config.endpoints if e.startswith("tcp://"))
+    unreachable = ("tcp://*:", "tcp://0.0.0.0:", "tcp://[::]:")
+    if not endpoints or any(e.startswith(unreachable) or "tcp://" not in e for e in endpoints):
+        raise InputError("say where the sensor reaches the daemon: --endpoint tcp://HOST:PORT")
+    output = output or Path(f"{name}.key")
+    add_key(
+        config.state_dir, name, output, endpoints=endpoints, experts=experts, write=write, read=read
+    )
+    click.echo(f"Added {name}. Move {printable(str(output))} to its machine: it is the only copy.")
+
+
+@command.command("list")
+@config_option(required=True)
+def list_keys(config_path: Path) -> None:
+    """Show each key and what it may do."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from fusiond.service.keys import read_keys
+
+    file = read_keys(load(config_path).state_dir)
+    table = Table("key", "experts", "writes", "reads", box=None)
+    for key in file.keys if file else []:
+        prefixes = (", ".join(f"{prefix}*" for prefix in side) for side in (key.write, key.read))
+        table.add_row(*(Text(printable(t)) for t in (key.id, ", ".join(key.experts), *prefixes)))
+    Console().print(table)
+
+
+@command.command()
+@click.argument("name")
+@config_option(required=True)
+def remove(name: str, config_path: Path) -> None:
+    """Shut a key out. A running daemon follows within a second, and voids the windows it fed."""
+    from fusiond.service.keys import remove_key
+
+    remove_key(load(config_path).state_dir, name.partition("@")[0])
+    click.echo(f"Removed {printable(name)}.")

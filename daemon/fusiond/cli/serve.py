@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import click
+
+from fusiond.cli.options import config_option, load
+
+
+@click.command("serve")
+@config_option(required=True)
+def command(config_path: Path) -> None:
+    """Run the daemon, until SIGTERM or Ctrl-C."""
+    # The engine's arrays are too small for threads, which would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from fusiond.service.run import serve
+
+    serve(load(config_path))

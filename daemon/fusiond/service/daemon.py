@@ -1,0 +1,179 @@
+"""The loop: take messages, commit, and only then reply."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+import msgspec
+
+from fusiond.config import Config
+from fusiond.errors import InputError, StoreError, suggestion
+from fusiond.limits import TURN_READ_SECONDS
+from fusiond.service.clock import Clock
+from fusiond.service.collector import Peer
+from fusiond.service.keys import Keyring
+from fusiond.service.ledger import Committed, Ledger
+from fusiond.service.local import LocalLedger
+from fusiond.service.messages import Refusal, Request
+from fusiond.service.monitor import Monitor
+from fusiond.service.rates import RateLimits
+from fusiond.service.readers import Readers
+from fusiond.service.sockets import Sockets, check_keys_exist
+from fusiond.service.turn import UNAVAILABLE, Turn
+from fusiond.store.folder import locked
+from fusiond_client.wire import Code
+
+log = logging.getLogger("fusiond")
+
+_CHORE_SECONDS = 0.2
+_GATHER_SECONDS = 0.008  # under load, how long a turn goes on taking messages
+_READERS_SHARE = 0.1  # of the time, while observations are waiting
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Daemon:
+    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+        self._config, self._clock = config, clock or Clock()
+        self._keyring = Keyring(config.state_dir)
+        self._rates = RateLimits(config.limits.megabytes_per_second_per_key, time.monotonic)
+        self._next_chores = 0.0
+        self._backlogged = self._failing = self._stopping = False
+        with ExitStack() as stack:
+            stack.enter_context(locked(config.state_dir))
+            self._keyring.refresh()
+            check_keys_exist(config.endpoints, self._keyring)
+            self._ledger: Ledger = stack.enter_context(closing(LocalLedger(config, self._clock)))
+            self._ledger.retain_keys(set(self._keyring.keys))
+            self._sockets = stack.enter_context(closing(Sockets(config.endpoints, self._keyring)))
+            monitor = Monitor(config, self._clock, self._ledger, self._sockets)
+            self._monitor = stack.enter_context(closing(monitor))
+            self._readers = Readers(self._ledger, self._reply, config.limits.waiting_reads_per_key)
+            self.close = stack.pop_all().close
+
+    def run(self, alive: Callable[[], None] = lambda: None) -> None:
+        """Until `stop`. Calls `alive` several times a second for as long as the loop turns."""
+        while not self._stopping:
+            if time.monotonic() >= self._next_chores:
+                self.chores()
+                alive()
+            self.turn(self._next_chores - time.monotonic())
+
+    def stop(self) -> None:
+        """Safe in a signal handler. Open windows stay in the store, for the next run."""
+        self._stopping = True
+
+    def turn(self, wait_seconds: float) -> None:
+        ledger, now = self._ledger, time.monotonic()
+        wait_seconds = min(wait_seconds, self._readers.seconds_until_due(now))
+        if ledger.healthy:
+            wait_seconds = min(wait_seconds, ledger.seconds_until_due())
+        sources = self._sockets.wait(wait_seconds)
+
+        turn, began = Turn(self._config.policy, ledger, self._rates), time.monotonic()
+        while sources:
+            for source in sources:
+                turn.take(source)
+            if turn.full or not turn.loaded or time.monotonic() - began > _GATHER_SECONDS:
+                break
+            sources = self._sockets.wait(0.001)
+        self._backlogged = bool(sources) and turn.loaded
+
+        submission = turn.submission(self._keyring.keys, self._clock.wall())
+        # A read from "now" must see what the messages that came with it go on to decide.
+        for peer, request in turn.requests:
+            if request.read is not None:
+                self._readers.begin(peer, request.read, self._keyring.keys.get(peer[0]), began)
+        committed = None
+        if ledger.healthy:
+            try:
+                committed = ledger.commit(submission)
+            except StoreError as error:
+                self._store_failed(error)
+        if committed:
+            self._readers.publish(committed.pages)
+        spent = time.monotonic() - began
+        budget = spent * _READERS_SHARE if self._backlogged else TURN_READ_SECONDS
+        self._readers.serve(began + spent, budget)
+        for peer, reply in turn.replies(committed is not None):
+            self._sockets.send(peer, _encode(reply))
+
+        self._monitor.refused(turn.refused, turn.repeats)
+        if committed and (len(submission.batch) or committed.pages):
+            self._monitor.stored(submission.batch, committed.late_rows, spent)
+            self._count(committed)
+        for peer, request in turn.requests:
+            if request.read is None:
+                try:
+                    self._reply(peer, self._answer(peer[0], request))
+                except Refusal as refusal:
+                    self._reply(peer, refusal.reply())
+
+    def _count(self, committed: Committed) -> None:
+        for page in committed.pages:
+            self._monitor.decided(page)
+
+    def _reply(self, peer: Peer, reply: dict[str, object]) -> None:
+        if "error" in reply:
+            self._monitor.refused(Counter([str(reply["error"])]))
+        self._sockets.send(peer, _encode(reply))
+
+    def _answer(self, key: str, request: Request) -> dict[str, object]:
+        policy = self._config.policy
+        if request.ping is not None:
+            if (expert := request.expert) is not None:
+                if key and expert not in self._keyring.keys[key].experts:
+                    raise Refusal(Code.FORBIDDEN, "this key may not speak as that expert")
+                if expert not in policy.experts:
+                    hint = suggestion(expert, policy.names)
+                    raise Refusal(Code.UNKNOWN_EXPERT, f"unknown expert {expert!r}: {hint}")
+                self._monitor.heartbeat(expert, key)
+            return {"pong": request.ping, "time": self._clock.wall(), "policy": policy.hash}
+        if request.status is None and request.forget is None:
+            raise Refusal(Code.MISSING_FIELD, "the request is nil")
+        if key:
+            raise Refusal(Code.FORBIDDEN, "only a local socket may ask that")
+        if request.forget is None:
+            return {"status": self._monitor.status()}
+        try:
+            windows, committed = self._ledger.forget(request.forget)
+        except StoreError as error:
+            self._store_failed(error)
+            raise UNAVAILABLE from None
+        self._readers.publish(committed.pages)
+        self._count(committed)
+        self._readers.drop_cache()
+        return {"forgotten": windows}
+
+    def chores(self) -> None:
+        self._next_chores = time.monotonic() + _CHORE_SECONDS
+        self._refresh_keys()
+        try:
+            was_healthy = self._ledger.healthy
+            if self._ledger.tidy():
+                self._next_chores = 0.0
+            if not was_healthy:
+                # The failed commit may have reached the disk after all.
+                self._readers.drop_cache()
+            elif self._failing:
+                self._failing = False
+                log.warning("the store can be written again")
+        except StoreError as error:
+            self._store_failed(error)
+        self._monitor.tick(set(self._keyring.keys), len(self._readers), self._backlogged)
+
+    def _refresh_keys(self) -> None:
+        try:
+            if not self._keyring.refresh():
+                return
+            log.info("keys reloaded: %d are valid", len(self._keyring.keys))
+        except InputError as error:
+            log.error("no key is valid: %s", error)
+        self._ledger.retain_keys(set(self._keyring.keys))
+        self._readers.retain_keys(set(self._keyring.keys))
+
+    def _store_failed(self, error: StoreError) -> None:
+        if not self._failing:
+            log.error("nothing is acknowledged until the store recovers: %s", error)
+        self._failing = True

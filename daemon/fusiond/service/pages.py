@@ -1,0 +1,148 @@
+"""Decisions as readers get them, and a cache of the newest."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fusiond.engine.arrays import Floats, objects
+from fusiond.engine.decisions import OUTCOMES, REASON_NAMES, Decisions
+from fusiond.service.ledger import DecisionLog
+
+_CACHE_CELLS = 400_000
+
+
+class ExpertRecord(msgspec.Struct, gc=False):
+    count: int
+    gated: int
+    pooled: float | None
+
+
+class Record(msgspec.Struct, gc=False):
+    id: int
+    time: float
+    expires: float
+    attempt: str
+    claim: str | None
+    outcome: str
+    reason: str
+    winner: str | None
+    score: float | None
+    llr: float | None
+    threshold: float | None
+    observations: int
+    policy: str
+    experts: Any
+
+
+@lru_cache(16)
+def _experts_type(names: tuple[str, ...]) -> type:
+    """Encodes as a map from name to record, and is quicker to build than a dict."""
+    rename = {f"expert{number}": name for number, name in enumerate(names)}
+    return msgspec.defstruct("Experts", list(rename), rename=rename, gc=False)
+
+
+def _or_none(numbers: Floats) -> list[Any]:
+    missing = np.isnan(numbers)
+    items: list[Any] = (
+        np.where(missing, np.array(None), numbers) if missing.any() else numbers
+    ).tolist()
+    return items
+
+
+def records(decisions: Decisions) -> list[Record]:
+    d, legend = decisions, decisions.legend
+    by_expert = zip(d.count.T.tolist(), d.gated.T.tolist(), _or_none(d.pooled.T), strict=True)
+    experts = map(_experts_type(legend.experts), *(map(ExpertRecord, *e) for e in by_expert))
+    classes = (*legend.classes, None)
+    columns = (
+        d.id.tolist(),
+        d.time.tolist(),
+        d.expires.tolist(),
+        d.attempt.tolist(),
+        d.claim.tolist(),
+        objects(list(OUTCOMES))[d.outcome].tolist(),
+        REASON_NAMES[d.reason].tolist(),
+        map(classes.__getitem__, d.winner.tolist()),
+        _or_none(d.score),
+        _or_none(d.llr),
+        _or_none(d.threshold),
+        d.observations.tolist(),
+        repeat(legend.policy),
+        experts,
+    )
+    return list(map(Record, *columns))
+
+
+class Page:
+    """Some decisions in a row, with what reading them needs worked out at most once."""
+
+    def __init__(self, decisions: Decisions) -> None:
+        self.decisions = decisions
+        self.last_id = int(decisions.id[-1])
+        self.cells = len(decisions) * (len(decisions.legend.experts) + 4) + 50
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return records(self.decisions)
+
+    @cached_property
+    def attempts(self) -> list[str]:
+        attempts: list[str] = self.decisions.attempt.tolist()
+        return attempts
+
+    @cached_property
+    def _sorted(self) -> tuple[list[str], list[int]]:
+        return sorted(self.attempts), sorted(
+            range(len(self.attempts)), key=self.attempts.__getitem__
+        )
+
+    def starting_with(self, prefixes: Sequence[str]) -> list[Record]:
+        if "" in prefixes:
+            return self.records
+        (attempts, rows), found = self._sorted, []
+        for prefix in prefixes:
+            at = bisect_left(attempts, prefix)
+            while at < len(attempts) and attempts[at].startswith(prefix):
+                found.append(rows[at])
+                at += 1
+        return [self.records[row] for row in sorted(set(found))] if found else []
+
+
+class PageCache:
+    """The newest pages, with no gaps. Older ones come from the store."""
+
+    def __init__(self, log: DecisionLog) -> None:
+        self._log = log
+        self.clear()
+
+    def clear(self) -> None:
+        self._pages: list[Page] = []
+        self._last_ids: list[int] = []
+        self._cells = 0
+        self._complete_after = self._log.last_id
+
+    @property
+    def last_id(self) -> int:
+        return self._last_ids[-1] if self._last_ids else self._complete_after
+
+    def add(self, page: Page) -> None:
+        self._pages.append(page)
+        self._last_ids.append(page.last_id)
+        self._cells += page.cells
+        while self._cells > _CACHE_CELLS:
+            self._cells -= self._pages.pop(0).cells
+            self._complete_after = self._last_ids.pop(0)
+
+    def after(self, position: int) -> Iterator[Page]:
+        if position < self._complete_after:
+            for decisions in self._log.pages(position):
+                if decisions.id[0] > self._complete_after:
+                    break
+                yield Page(decisions)
+        for index in range(bisect_right(self._last_ids, position), len(self._pages)):
+            yield self._pages[index]
