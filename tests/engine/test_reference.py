@@ -2,12 +2,12 @@
 
 from random import Random
 
-import naive
 import numpy as np
 import pytest
-from scenarios import random_cuts, random_policy, random_rows
 
 from building import batch_of, records
+from engine import naive
+from engine.scenarios import random_cuts, random_policy, random_rows
 from fusiond.engine.batch import NOTHING
 from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.engine.judge import judge

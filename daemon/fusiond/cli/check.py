@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from fusiond.cli.options import config_option, load
+from fusiond.errors import InputError
 from fusiond.text import printable
 
 
@@ -17,7 +18,10 @@ def command(config_path: Path) -> None:
     config = load(config_path)
     keyring = Keyring(config.state_dir)
     keyring.refresh()
-    check_keys_exist(config.endpoints, keyring)
+    try:
+        check_keys_exist(config.endpoints, keyring)
+    except InputError as error:
+        raise InputError(f"{config_path}: {error}") from None
     policy, fusion = config.policy, config.policy.fusion
     lines = [
         f"{config_path} is valid: policy {policy.hash}",

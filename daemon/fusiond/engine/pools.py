@@ -34,7 +34,9 @@ def median(values: Floats, cells: Ints, counts: Ints, _: Floats | None) -> Float
     by_value = values.argsort()
     ordered = np.append(values[by_value[grouping_order(cells[by_value], len(counts))]], np.nan)
     starts = np.where(counts > 0, starts_of(counts), len(values))
-    return (ordered[starts + np.maximum(counts - 1, 0) // 2] + ordered[starts + counts // 2]) / 2
+    lower: Floats = ordered[starts + np.maximum(counts - 1, 0) // 2]
+    upper: Floats = ordered[starts + counts // 2]
+    return (lower + upper) / 2
 
 
 def _extreme(pick: np.ufunc, start: float) -> "PoolFunction":

@@ -64,7 +64,7 @@ def _numbers(values: bytes | list[Any]) -> Floats:
     if not (nan := np.isnan(numbers)).any():
         return numbers
     if isinstance(values, list) and numbers.ndim == 1:
-        nan &= np.not_equal(np.array(values, object), np.array(None))
+        nan &= np.array([value is not None for value in values])
     return np.where(nan, np.inf, numbers)
 
 
