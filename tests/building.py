@@ -5,10 +5,10 @@ import tomllib
 
 import numpy as np
 
-from fusiond.config import convert
 from fusiond.engine.batch import Batch, Coded
 from fusiond.engine.decisions import OUTCOMES, REASON_NAMES
 from fusiond.engine.policy import Policy
+from fusiond.sections import convert
 
 
 def policy_of(toml):

@@ -1,5 +1,20 @@
-"""Publish observations to fusiond and read its decisions."""
+"""Publish observations to fusiond and read its decisions. docs/client.md is the guide."""
 
-from fusiond_client.errors import FusiondError
+from fusiond_client.decision import Decision, ExpertSummary
+from fusiond_client.errors import BufferFullError, FusiondError, RefusedError, UnreachableError
+from fusiond_client.expert import AsyncExpert, Expert
+from fusiond_client.reader import AsyncReader, Reader, request
 
-__all__ = ["FusiondError"]
+__all__ = [
+    "AsyncExpert",
+    "AsyncReader",
+    "BufferFullError",
+    "Decision",
+    "Expert",
+    "ExpertSummary",
+    "FusiondError",
+    "Reader",
+    "RefusedError",
+    "UnreachableError",
+    "request",
+]

@@ -1,24 +1,27 @@
 """Reads the configuration file. `serve`, `check` and every other command share this loader."""
 
+import dataclasses
 import os
 import re
 import tomllib
-import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
-from fusiond.engine.policy import Expert, Fusion, Lockout, Policy, Section, Window
-from fusiond.errors import InputError, suggestion
+from fusiond.engine.policy import Expert, Fusion, Lockout, Policy, Window
+from fusiond.engine.section import Section
+from fusiond.errors import InputError
 from fusiond.limits import MAX_CONFIG_BYTES, Limits
+from fusiond.model_file import read_model
+from fusiond.sections import convert
 from fusiond_client.wire import default_state_dir, local_endpoint
 
 _MAX_SOCKET_PATH_BYTES = 107
 _Positive = Annotated[float, Meta(gt=0)]
-_S = TypeVar("_S", bound=Struct)
 
 
 class DaemonSection(Section, frozen=True):
@@ -45,24 +48,74 @@ class _File(Section, frozen=True):
 
 
 @dataclass(frozen=True)
-class Config:
-    policy: Policy
+class Site:
+    """Where a daemon is, and how much it holds: all that changes no decision."""
+
     state_dir: Path
     endpoints: tuple[str, ...]  # always with a local one, for the command line
-    metrics: tuple[str, int] | None
-    retention: Retention
-    limits: Limits
+    metrics: tuple[str, int] | None = None
+    retention: Retention = dataclasses.field(default_factory=Retention)
+    limits: Limits = dataclasses.field(default_factory=Limits)
 
     @property
     def local_endpoint(self) -> str:
         return next(endpoint for endpoint in self.endpoints if endpoint.startswith("ipc://"))
 
 
-def load_config(path: Path) -> Config:
+@dataclass(frozen=True, kw_only=True)
+class Config(Site):
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A file whose sections are each valid, though they may not yet make a policy."""
+
+    path: Path | None = None
+    file: _File = dataclasses.field(default_factory=_File)
+    stated: dict[str, Any] = dataclasses.field(default_factory=dict)  # the TOML as written
+    model: Path | None = None
+
+    def site(self) -> Site:
+        with _naming(self.path):
+            return _site(self.file, self.path.absolute().parent if self.path else Path.cwd())
+
+    def policy(self, model: Path | None = None) -> Policy:
+        """`model` is tried in place of the file's own way of fusing."""
+        trained = read_model(path) if (path := model or self.model) else None
+        with _naming(self.path):
+            if trained:
+                return convert(trained.settings_with(self.stated, tried=bool(model)), Policy)
+            if not self.file.experts:
+                raise InputError("no experts: add a section such as [experts.face]")
+            names = ("experts", "window", "fusion", "lockout")
+            return convert({name: getattr(self.file, name) for name in names}, Policy)
+
+
+@contextmanager
+def _naming(path: Path | None) -> Iterator[None]:
     try:
-        return _build(read_toml(path), path.absolute().parent)
+        yield
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}" if path else str(error)) from None
+
+
+def read_settings(path: Path | None) -> Settings:
+    if path is None:
+        return Settings()
+    with _naming(path):
+        stated = read_toml(path)
+        fusion = stated.get("fusion")
+        model = fusion.pop("model", None) if isinstance(fusion, dict) else None
+        if not isinstance(model, str | None):
+            raise InputError("fusion.model must be the path of a file")
+        model_path = path.absolute().parent / Path(model).expanduser() if model else None
+        return Settings(path, convert(stated, _File), stated, model_path)
+
+
+def load_config(path: Path) -> Config:
+    settings = read_settings(path)
+    return Config(policy=settings.policy(), **vars(settings.site()))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -78,50 +131,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"not valid TOML in UTF-8: {error}") from None
 
 
-def convert(raw: object, kind: type[_S], where: str = "") -> _S:
-    """Build a section from TOML, with errors that name the key as the user wrote it."""
-    if isinstance(raw, dict):
-        raw = dict(raw)
-        hints = {f.name: f.type for f in msgspec.structs.fields(kind)}
-        for key, value in raw.items():
-            if key not in hints:
-                raise InputError(f"unknown key {where}{key}: {suggestion(key, hints)}")
-            raw[key] = _convert_nested(value, hints[key], f"{where}{key}.")
-    try:
-        return msgspec.convert(raw, kind)
-    except msgspec.ValidationError as error:
-        cause, _, place = str(error).partition(" - at `$.")
-        key = (where + place.rstrip("`")).rstrip(".")
-        raise InputError(f"{key}: {cause}" if key else cause) from None
-
-
-def _convert_nested(value: object, hint: Any, where: str) -> object:
-    arguments = typing.get_args(hint)
-    if typing.get_origin(hint) is dict and isinstance(value, dict):
-        return {k: _convert_nested(v, arguments[1], f"{where}{k}.") for k, v in value.items()}
-    for option in (hint, *arguments):
-        if isinstance(value, dict) and isinstance(option, type) and issubclass(option, Struct):
-            return convert(value, option, where)
-    if typing.get_origin(hint) is typing.Literal and value not in arguments:
-        raise InputError(f"{where[:-1]}: unknown {value!r}: {suggestion(str(value), arguments)}")
-    return value
-
-
-def _build(raw: dict[str, Any], folder: Path) -> Config:
-    file = convert(raw, _File)
-    if not file.experts:
-        raise InputError("no experts: add a section such as [experts.face]")
-    parts = {name: getattr(file, name) for name in ("experts", "window", "fusion", "lockout")}
-    policy = convert(parts, Policy)
-
+def _site(file: _File, folder: Path) -> Site:
     given = file.daemon.state_dir
     state_dir = default_state_dir() if given is None else folder / Path(given).expanduser()
     listed = file.daemon.endpoint
     endpoints = [listed] if isinstance(listed, str) else list(listed)
     if not any(endpoint.startswith("ipc://") for endpoint in endpoints):
         endpoints.append(local_endpoint(state_dir))
-    return Config(
-        policy=policy,
+    return Site(
         state_dir=state_dir,
         endpoints=tuple(dict.fromkeys(_endpoint(endpoint, folder) for endpoint in endpoints)),
         metrics=_metrics_address(file.daemon.metrics),

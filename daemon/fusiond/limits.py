@@ -13,6 +13,10 @@ MAX_HOPS_PER_WINDOW = 1_000
 MAX_WINDOW_SECONDS = 86_400.0
 MAX_MAGNITUDE = 1e100  # of any number observed, so that sums and squares stay finite
 MAX_CONFIG_BYTES = 1 << 20
+MAX_MODEL_BYTES = 64 << 20
+MAX_TABLE_BYTES = 8 << 30  # unpacked
+MAX_GZIP_RATIO = 250  # once past 64 MiB
+MAX_TABLE_COLUMNS = 100_000
 MAX_LOCKOUT_CLAIMS = 1_000_000
 MAX_BATCH_NUMBERS = 1 << 20  # observations times classes
 

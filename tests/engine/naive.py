@@ -14,6 +14,8 @@ def pool(name, rows, values):
         ]
         total = sum(weights)
         return sum(w * v for w, v in zip(weights, values, strict=True)) / total if total else None
+    if name == "best_third":
+        return statistics.mean(sorted(values, reverse=True)[: math.ceil(len(values) / 3)])
     return {"median": statistics.median, "min": min, "max": max}[name](values)
 
 

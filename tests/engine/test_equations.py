@@ -27,6 +27,7 @@ def opinions(*scores, **fields):
         ("median", 0.65),
         ("min", 0.2),
         ("max", 0.9),
+        ("best_third", 0.8),
     ],
 )
 def test_pools(pool, expected):

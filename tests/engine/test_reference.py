@@ -11,7 +11,7 @@ from engine.scenarios import random_cuts, random_policy, random_rows
 from fusiond.engine.batch import NOTHING
 from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.engine.judge import judge
-from fusiond.engine.offline import decide, windows_of
+from fusiond.engine.offline import decide, rows_at, rows_behind
 
 
 def assert_like_reference(found, policy, rows):
@@ -43,7 +43,8 @@ def test_the_rows_behind_a_decision_give_its_score_again(seed):
     random = Random(seed)
     for _ in range(30):
         policy = random_policy(random)
-        rows, decisions = windows_of(policy, batch_of(random_rows(random, policy)))
-        again = judge(policy, rows)
+        batch = batch_of(random_rows(random, policy))
+        decisions = decide(policy, batch)
+        again = judge(policy, rows_at(policy, batch, rows_behind(batch, decisions), decisions.rows))
         np.testing.assert_allclose(again.score, decisions.score, atol=1e-12)
         np.testing.assert_array_equal(again.count, decisions.count)

@@ -4,6 +4,7 @@ Commands import what they need when they run, so that `--help` and `serve` start
 """
 
 import importlib
+import os
 import pkgutil
 from typing import Any
 
@@ -28,6 +29,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="fusiond")
 def main() -> None:
     """Fuse streams of biometric scores into decisions."""
+    # Our arrays are too narrow for its threads, which would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 for _module in pkgutil.iter_modules(__path__):

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import click
@@ -10,8 +9,6 @@ from fusiond.cli.options import config_option, load
 @config_option(required=True)
 def command(config_path: Path) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C."""
-    # The engine's arrays are too small for threads, which would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from fusiond.service.run import serve
 
     serve(load(config_path))

@@ -1,11 +1,13 @@
 """Observations as columns: what the wire, the store and table files all turn into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
-from fusiond.engine.arrays import Bools, Floats, Ints, objects
+from fusiond.engine.arrays import Bools, Column, Floats, Ints, objects
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,18 @@ class Coded:
         recode = np.full(len(used), -1, np.int32)
         recode[kept] = np.arange(len(kept))
         return type(self)(list(map(self.names.__getitem__, kept.tolist())), recode[codes])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        names = list(dict.fromkeys(chain.from_iterable(part.names for part in parts)))
+        code_of = {name: code for code, name in enumerate(names)}
+        recoded = (np.array([*map(code_of.get, p.names), -1], np.int32)[p.codes] for p in parts)
+        return cls(names, np.concatenate(list(recoded)))
+
+    def renamed(self, names: Sequence[str | None]) -> "Coded":
+        """With a new name, or none, for each of its names. Several may become one."""
+        merged = Coded.of(list(names))
+        return Coded(merged.names, np.append(merged.codes, np.int32(-1))[self.codes])
 
     def tolist(self) -> list[Any]:
         values: list[Any] = objects([*self.names, None])[self.codes].tolist()
@@ -67,9 +81,32 @@ class Batch:
     def __getitem__(self, rows: Ints | Bools | slice) -> Self:
         return replace(self, **{name: column[rows] for name, column in self.columns().items()})
 
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Their posteriors must be of one width."""
+        return cls(**join_columns([part.columns() for part in parts], list(map(len, parts))))
+
     def columns(self) -> dict[str, Any]:
         """The columns in use, by name."""
         return {name: c for name in _COLUMNS if (c := getattr(self, name)) is not None}
+
+
+def join_columns(parts: list[dict[str, Any]], lengths: list[int]) -> dict[str, Any]:
+    """End to end. A part that lacks a column gives nothing in it."""
+    joined: dict[str, Any] = {}
+    for name, like in {name: c for part in parts for name, c in part.items()}.items():
+        pieces = [
+            part[name] if name in part else _blank(like, length)
+            for part, length in zip(parts, lengths, strict=True)
+        ]
+        joined[name] = Coded.join(pieces) if isinstance(like, Coded) else np.concatenate(pieces)
+    return joined
+
+
+def _blank(like: Coded | Column, length: int) -> Any:
+    if isinstance(like, Coded):
+        return Coded([], np.full(length, -1, np.int32))
+    return np.full((length, *like.shape[1:]), False if like.dtype == bool else np.nan)
 
 
 _COLUMNS = tuple(field.name for field in fields(Batch))

@@ -59,13 +59,14 @@ class Engine:
         now: float,
         *,
         until: float | None = None,
+        delay: float = 0.0,
         punctual: bool = False,
         marks: Marks | None = None,
     ) -> Step:
         """Take a valid batch, and judge what falls due by `until`, which is `now` unless given.
 
         Rows with no time of their own arrive `now`. A window due more than `max_age_seconds`
-        before `now` is late, unless the caller is `punctual`: it reads a file, not a clock.
+        before `now` plus `delay` is late, unless the caller is `punctual`: it reads a file.
         """
         windows, instant = self._windows, round(now * 1e6)
         judged: list[Judged] = []
@@ -87,7 +88,10 @@ class Engine:
             self.rows_seen += len(batch)
         self._settled = instant if until is None else round(until * 1e6)
         max_age = round(self.policy.window.max_age_seconds * 1e6)
-        judged += windows.settle(self._settled, -NEVER if punctual else instant - max_age)
+        late_before = -NEVER if punctual else instant + round(delay * 1e6) - max_age
+        for closed in judged if instant < late_before else ():
+            closed.decisions.reason[:] = Reason.LATE
+        judged += windows.settle(self._settled, late_before)
         return Step(_in_order(judged), new_marks, windows.late_rows)
 
     def horizon(self, now: float, max_rows: int) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusiond.engine.arrays import (
+    Ints,
     count_below,
     grouping_order,
     microseconds,
@@ -39,24 +40,22 @@ def _run(engine: Engine, batch: Batch) -> Iterator[Decisions | None]:
     yield engine.step(NOTHING, END_OF_TIME, punctual=True).decisions
 
 
-def rows_judged(policy: Policy, batch: Batch, decisions: Decisions) -> Rows:
-    """The rows behind each of `decide(policy, batch)`, to judge again or to learn from."""
+def rows_behind(batch: Batch, decisions: Decisions) -> Ints:
+    """Which rows of the batch each of its decisions judged, window after window."""
     codes, attempts = batch.attempt.codes, len(batch.attempt.names)
     order, sizes = grouping_order(codes, attempts), np.bincount(codes, minlength=attempts)
     attempt = codes[decisions.window]
-    time = np.zeros(len(batch), np.int64) if batch.time is None else microseconds(batch.time[order])
-    earlier = count_below(time, sizes, attempt, microseconds(decisions.start))
-    index = order[ranges(starts_of(sizes)[attempt] + earlier, decisions.rows)]
+    starts = starts_of(sizes)[attempt]
+    if batch.time is not None:
+        time = microseconds(batch.time[order])
+        starts += count_below(time, sizes, attempt, microseconds(decisions.start))
+    return order[ranges(starts, decisions.rows)]
+
+
+def rows_at(policy: Policy, batch: Batch, index: Ints, sizes: Ints) -> Rows:
+    """Those rows as windows of these sizes, to judge again or to learn from."""
     columns: dict[str, Any] = {n: c[index] for n, c in opinion_columns(policy, batch).items()}
     if batch.claim is not None:
-        columns |= {
-            "claim": batch.claim.codes[index],
-            "claims": objects([*batch.claim.names, None]),
-        }
-    return Rows(decisions.rows, **columns)
-
-
-def windows_of(policy: Policy, batch: Batch) -> tuple[Rows, Decisions]:
-    """The rows of every window that the policy decides, and those decisions, in one order."""
-    decisions = decide(policy, batch)
-    return rows_judged(policy, batch, decisions), decisions
+        columns["claim"] = batch.claim.codes[index]
+        columns["claims"] = objects([*batch.claim.names, None])
+    return Rows(sizes, **columns)

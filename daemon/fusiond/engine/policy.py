@@ -8,13 +8,15 @@ from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
 from fusiond import limits
 from fusiond.engine.arrays import Bools, Floats, Ints
+from fusiond.engine.model import Model
 from fusiond.engine.pools import POOLS
 from fusiond.engine.rules import RULES
-from fusiond.errors import InputError, suggestion
+from fusiond.engine.section import Section, require
+from fusiond.errors import suggestion
 
 VERIFICATION = ("impostor", "genuine")
 Role = Literal["matcher", "liveness", "shadow", "shared"]
@@ -24,17 +26,8 @@ _Seconds = Annotated[float, Meta(ge=0.001, le=limits.MAX_WINDOW_SECONDS)]
 _Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
-class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Defaults are left out of the JSON, so that a new setting changes no policy's hash."""
-
-
-def _require(holds: object, message: str) -> None:
-    if not holds:
-        raise InputError(message)
-
-
 def _require_pool(pool: str) -> None:
-    _require(pool in POOLS, f"unknown pool {pool!r}: {suggestion(pool, POOLS)}")
+    require(pool in POOLS, f"unknown pool {pool!r}: {suggestion(pool, POOLS)}")
 
 
 class Expert(Section, frozen=True):
@@ -52,15 +45,15 @@ class Expert(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.pool is not None:
             _require_pool(self.pool)
-        _require(
+        require(
             self.weight is None or self.weight > 0 or self.role == "shared",
             'weight must be above 0; role = "shadow" leaves an expert out',
         )
-        _require(
+        require(
             self.threshold is None or self.role == "liveness",
             "only a liveness expert has a threshold of its own",
         )
-        _require(not (self.required and self.role == "shadow"), "a shadow cannot be required")
+        require(not (self.required and self.role == "shadow"), "a shadow cannot be required")
 
 
 class Window(Section, frozen=True):
@@ -74,13 +67,13 @@ class Window(Section, frozen=True):
 
     def __post_init__(self) -> None:
         if self.kind == "attempt":
-            _require(
+            require(
                 self.hop_seconds is None and not self.changes_only,
                 'hop_seconds and changes_only need kind = "sliding"',
             )
             return
         shortest = self.seconds / limits.MAX_HOPS_PER_WINDOW
-        _require(
+        require(
             self.hop_seconds is not None and shortest <= self.hop_seconds <= self.seconds,
             f"a sliding window needs hop_seconds, from {shortest:g} to {self.seconds:g}",
         )
@@ -98,20 +91,20 @@ class Fusion(Section, frozen=True):
     expert_priors: tuple[Annotated[float, Meta(gt=0, lt=1)], ...] | None = None
 
     def __post_init__(self) -> None:
-        _require(self.rule in RULES, f"unknown rule {self.rule!r}: {suggestion(self.rule, RULES)}")
+        require(self.rule in RULES, f"unknown rule {self.rule!r}: {suggestion(self.rule, RULES)}")
         _require_pool(self.pool)
-        _require(len(set(self.classes)) == len(self.classes), "classes must differ")
+        require(len(set(self.classes)) == len(self.classes), "classes must differ")
         # Identification accepts whichever class wins, so it must never be entered by a slip.
-        _require(
+        require(
             self.classes == VERIFICATION or "impostor" not in map(str.lower, self.classes),
             'for verification, classes must be ["impostor", "genuine"], in that order',
         )
-        _require(
+        require(
             self.stay_threshold is None or self.stay_threshold <= self.threshold,
             "stay_threshold must not be above threshold",
         )
         if priors := self.expert_priors:
-            _require(
+            require(
                 len(priors) == len(self.classes) and math.isclose(sum(priors), 1, abs_tol=0.01),
                 f"expert_priors needs {len(self.classes)} numbers that add up to 1",
             )
@@ -127,33 +120,45 @@ class Policy(Section, frozen=True, dict=True):
     window: Window = field(default_factory=Window)
     fusion: Fusion = field(default_factory=Fusion)
     lockout: Lockout | None = None
+    model: Model | None = None
 
     def __post_init__(self) -> None:
+        scales = self.model.scales if self.model else {}
+        if self.model:
+            self._check_model(self.model)
         for name, expert in self.experts.items():
-            _require(
+            require(
                 re.fullmatch(r"\w[\w -]{0,63}", name),
                 f"expert {name!r}: a name is up to 64 letters, digits, spaces, _ and -",
             )
-            _require(
-                expert.input == "probability" or expert.role == "shadow",
+            require(
+                expert.input == "probability" or expert.role == "shadow" or name in scales,
                 f"experts.{name} gives a raw {expert.input}, which needs a model: record it with "
                 'role = "shadow", then run `fusiond train`',
             )
         matchers = int(self.has_role["matcher"].sum())
-        _require(
+        require(
             (self.fusion.min_experts or 0) <= matchers,
             f"fusion.min_experts is {self.fusion.min_experts}, but there are {matchers} matchers",
         )
-        _require(
+        require(
             RULES[self.fusion.rule].shared == self.has_role["shared"].any(),
             'the rules shared_product and shared_sum go together with a role = "shared" expert',
         )
         sliding = self.window.kind == "sliding"
-        _require(
+        require(
             sliding or self.fusion.stay_threshold is None,
             'fusion.stay_threshold needs window.kind = "sliding"',
         )
-        _require(not (sliding and self.lockout), 'lockout needs window.kind = "attempt"')
+        require(not (sliding and self.lockout), 'lockout needs window.kind = "attempt"')
+
+    def _check_model(self, model: Model) -> None:
+        model.check(len(self.experts), len(self.fusion.classes) if self.identifies else 1)
+        used = {name for name, uses in zip(self.names, model.uses, strict=True) if uses}
+        require(self.identifies or used == set(model.scales), "each expert needs its scale")
+        require(model.uses[self.fused].all(), "a matcher is not in the model")
+        require(not model.uses[self.has_role["shadow"]].any(), "a shadow is in the model")
+        require(self.window.kind == "attempt" or not model.looks, "a sliding window has no looks")
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)
@@ -180,6 +185,11 @@ class Policy(Section, frozen=True, dict=True):
     def fused(self) -> Bools:
         """The experts whose posteriors enter the rule, and whose claims count."""
         return self.has_role["matcher"] | self.has_role["shared"]
+
+    @cached_property
+    def modelled(self) -> Bools:
+        """The experts that a model takes in."""
+        return self.model.uses if self.model else np.zeros(len(self.experts), bool)
 
     @cached_property
     def required(self) -> Bools:
@@ -216,7 +226,12 @@ class Policy(Section, frozen=True, dict=True):
     @cached_property
     def looks(self) -> Ints:
         """Early stopping: at each look (a row), how many observations each expert has sent."""
-        return np.zeros((0, len(self.experts)), np.intp)
+        if self.model is None:
+            return np.zeros((0, len(self.experts)), np.intp)
+        frames = self.model.frames[[look.level for look in self.model.looks]]
+        # A liveness expert outside the model has to be heard before any look counts.
+        waited = np.maximum(frames, self.required * self.setting("min_count").astype(np.intp))
+        return np.where(self.modelled, frames, waited)
 
     @cached_property
     def _settings(self) -> dict[tuple[str, float], Floats]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusiond.engine.arrays import Floats, Ints, grouping_order, starts_of
+from fusiond.engine.arrays import Floats, Ints, grouping_order, ranges, starts_of
 
 VARIANCE_FLOOR = 1e-9
 
@@ -29,10 +29,22 @@ def inverse_variance(values: Floats, cells: Ints, counts: Ints, variance: Floats
     return weighted_mean(values, cells, counts, 1 / np.maximum(variance, VARIANCE_FLOOR))
 
 
+def _ascending(values: Floats, cells: Ints, counts: Ints) -> Floats:
+    """Cell after cell, each in order."""
+    by_value = values.argsort()
+    return values[by_value[grouping_order(cells[by_value], len(counts))]]
+
+
+def best_third(values: Floats, cells: Ints, counts: Ints, _: Floats | None) -> Floats:
+    """The mean of the highest third, rounded up."""
+    taken = -(-counts // 3)
+    best = _ascending(values, cells, counts)[ranges(counts.cumsum() - taken, taken)]
+    return weighted_mean(best, np.arange(len(counts)).repeat(taken), taken, None)
+
+
 def median(values: Floats, cells: Ints, counts: Ints, _: Floats | None) -> Floats:
     """Eq. 38."""
-    by_value = values.argsort()
-    ordered = np.append(values[by_value[grouping_order(cells[by_value], len(counts))]], np.nan)
+    ordered = np.append(_ascending(values, cells, counts), np.nan)
     starts = np.where(counts > 0, starts_of(counts), len(values))
     lower: Floats = ordered[starts + np.maximum(counts - 1, 0) // 2]
     upper: Floats = ordered[starts + counts // 2]
@@ -64,4 +76,5 @@ POOLS = {
     "median": Pool(median),
     "min": Pool(_extreme(np.minimum, np.inf)),
     "max": Pool(_extreme(np.maximum, -np.inf)),
+    "best_third": Pool(best_third),
 }

@@ -29,6 +29,14 @@ class Rows:
     def scored(self) -> Bools:
         return ~np.isnan(self.score)
 
+    @property
+    def strength(self) -> Floats:
+        """One number for each opinion: its score, or its highest posterior."""
+        if self.posterior is None:
+            return self.score
+        strength: Floats = np.fmax(self.score, self.posterior.max(1))
+        return strength
+
 
 def expert_codes(policy: Policy, batch: Batch) -> Ints:
     """Each row's expert, as an index into the policy's."""

@@ -18,7 +18,7 @@ _Time = TypeVar("_Time", int, Ints)
 
 
 class SlidingWindows(Windows):
-    marked = (*Windows.marked, "due", "last_outcome")
+    marked = (*Windows.marked, "last_outcome")
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fusiond.engine.arrays import Ints
 from fusiond.engine.batch import NOTHING, Batch
 from fusiond.engine.decisions import Decisions, Reason
 from fusiond.engine.engine import Engine
@@ -28,6 +29,17 @@ class Entry:
     batch: Batch = NOTHING
     marks: Marks = field(default_factory=dict)  # filled in when first applied
     voids: list[tuple[Reason, list[int]]] = field(default_factory=list)  # windows to close first
+    delay: float = 0.0  # how long after `now` it was applied, in a cluster that had fallen behind
+
+    @property
+    def windows(self) -> Ints:
+        """The window of each row, once the entry has been applied."""
+        return self.marks["serial"][self.batch.attempt.codes]
+
+
+def public_ids(ids: Ints, partition: int, partitions: int) -> Ints:
+    """Each partition counts its own decisions. This keeps their ids apart."""
+    return ids * partitions + partition
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +62,9 @@ class Timeline:
             made.append(engine.adopt(self._policies(entry.policy), entry.now))
         made += [engine.void(windows, reason, entry.now) for reason, windows in entry.voids]
         engine.rows_seen = entry.first_row
-        step = engine.step(entry.batch, entry.now, until=entry.until, marks=entry.marks)
+        step = engine.step(
+            entry.batch, entry.now, until=entry.until, delay=entry.delay, marks=entry.marks
+        )
         entry.marks = step.marks
         lockouts = {}
         if step.decisions is not None and self.lockouts is not None:

@@ -49,7 +49,7 @@ class Judged:
 
 
 class Windows(ABC):
-    marked: tuple[str, ...] = ("opened", "serial")
+    marked: tuple[str, ...] = ("opened", "serial", "due")
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy

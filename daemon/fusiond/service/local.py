@@ -32,6 +32,7 @@ class LocalLedger:
         self._valid_keys: set[str] | None = None
         self._usage_by_key: tuple[float, dict[str, Usage]] = 0.0, {}
         self.healthy = False
+        self._store.start_afresh_if_restored(clock.wall())
         clock.resume(self._store.head())
         self._recover()
 

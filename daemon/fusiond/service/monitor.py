@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_
 from fusiond.config import Config
 from fusiond.engine.batch import Batch
 from fusiond.engine.decisions import OUTCOMES, Decisions, Reason
-from fusiond.engine.judge import gate
+from fusiond.engine.pooling import screen
 from fusiond.engine.rows import Rows, opinion_columns
 from fusiond.errors import InputError
 from fusiond.service.activity import Activity
@@ -53,7 +53,11 @@ class Monitor:
         if not len(batch):
             return
         rows = Rows(np.array([len(batch)]), **opinion_columns(self._policy, batch))
-        scored, passed, experts = rows.scored, gate(self._policy, rows), len(self._policy.names)
+        scored, passed, experts = (
+            rows.scored,
+            screen(self._policy, rows)[0],
+            len(self._policy.names),
+        )
         observed = np.bincount(rows.expert if scored.all() else rows.expert[scored], None, experts)
         gated = np.bincount(rows.expert[scored & ~passed], None, experts)
         self._activity.add(observed, gated, self._clock.now())

@@ -46,7 +46,7 @@ def _experts_type(names: tuple[str, ...]) -> type:
     return msgspec.defstruct("Experts", list(rename), rename=rename, gc=False)
 
 
-def _or_none(numbers: Floats) -> list[Any]:
+def or_none(numbers: Floats) -> list[Any]:
     missing = np.isnan(numbers)
     items: list[Any] = (
         np.where(missing, np.array(None), numbers) if missing.any() else numbers
@@ -56,7 +56,7 @@ def _or_none(numbers: Floats) -> list[Any]:
 
 def records(decisions: Decisions) -> list[Record]:
     d, legend = decisions, decisions.legend
-    by_expert = zip(d.count.T.tolist(), d.gated.T.tolist(), _or_none(d.pooled.T), strict=True)
+    by_expert = zip(d.count.T.tolist(), d.gated.T.tolist(), or_none(d.pooled.T), strict=True)
     experts = map(_experts_type(legend.experts), *(map(ExpertRecord, *e) for e in by_expert))
     classes = (*legend.classes, None)
     columns = (
@@ -68,9 +68,9 @@ def records(decisions: Decisions) -> list[Record]:
         objects(list(OUTCOMES))[d.outcome].tolist(),
         REASON_NAMES[d.reason].tolist(),
         map(classes.__getitem__, d.winner.tolist()),
-        _or_none(d.score),
-        _or_none(d.llr),
-        _or_none(d.threshold),
+        or_none(d.score),
+        or_none(d.llr),
+        or_none(d.threshold),
         d.observations.tolist(),
         repeat(legend.policy),
         experts,

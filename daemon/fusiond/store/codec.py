@@ -15,7 +15,7 @@ from fusiond.engine.timeline import Entry
 from fusiond.errors import StoreError
 
 _encode = msgspec.msgpack.Encoder().encode
-_ENTRY_SCALARS = ("now", "until", "wall_offset", "policy", "first_row", "first_id")
+_ENTRY_SCALARS = ("now", "until", "wall_offset", "policy", "first_row", "first_id", "delay")
 
 
 def seal(value: object) -> bytes:

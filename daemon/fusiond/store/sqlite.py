@@ -1,6 +1,7 @@
 """Reading and writing the SQLite store."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -16,7 +17,8 @@ from fusiond.engine.timeline import Entry
 from fusiond.errors import StoreError
 from fusiond.limits import TURN_PRUNED_BYTES, TURN_PRUNED_ROWS
 from fusiond.store import codec
-from fusiond.store.database import FILE_NAME, connect, store_errors
+from fusiond.store.backup import RESTORED
+from fusiond.store.database import FILE_NAME, connect, new_store_id, store_errors
 
 Log = Literal["entries", "pages"]
 SenderId = tuple[str, str]  # key, or "" on a local socket, and sender
@@ -129,12 +131,41 @@ class SqliteStore:
         with self.transaction() as db:
             db.executemany("DELETE FROM lockouts WHERE claim = ?", [(claim,) for claim in claims])
 
-    def blobs(self, log: Log, after: int = 0) -> Iterator[tuple[int, bytes]]:
+    def blobs(
+        self, log: Log, after: int = 0, *, until_now: bool = False
+    ) -> Iterator[tuple[int, bytes]]:
         """One query each, so that a slow reader never pins the write-ahead log."""
-        sql = f"SELECT id, body FROM {log} WHERE id > ? ORDER BY id LIMIT 1"
-        while found := self.query(sql, after):
+        last = self.query(f"SELECT max(id) FROM {log}")[0][0] if until_now else (1 << 63) - 1
+        sql = f"SELECT id, body FROM {log} WHERE id > ? AND id <= ? ORDER BY id LIMIT 1"
+        while found := self.query(sql, after, last):
             after = found[0][0]
             yield found[0]
+
+    def replace(self, log: Log, row: int, body: bytes | None) -> None:
+        began = time.monotonic()
+        with self.transaction() as db:
+            if body is None:
+                db.execute(f"DELETE FROM {log} WHERE id = ?", (row,))
+            else:
+                db.execute(f"UPDATE {log} SET body = ? WHERE id = ?", (body, row))
+        # SQLite has no queue for its lock, so a running daemon needs a gap to get it.
+        time.sleep(2 * (time.monotonic() - began))
+
+    def empty_log(self) -> bool:
+        """Fold the write-ahead log into the file and cut it to nothing, unless it is in use."""
+        # Waiting here for a reader would keep the daemon from writing.
+        self.query("PRAGMA busy_timeout = 20")
+        self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        return not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+
+    def start_afresh_if_restored(self, wall: float) -> None:
+        """A backup gets a new identity, and ids above any that its original can have issued."""
+        with self.transaction() as db:
+            db.execute(
+                "UPDATE head SET store_id = ?, next_id = max(next_id, ?), boot_id = '' "
+                "WHERE boot_id = ?",
+                (new_store_id(), int(wall * 1e6), RESTORED),
+            )
 
     def entries(self, since: float = 0.0) -> Iterator[Entry]:
         """From this time on the arrival clock."""

@@ -1,0 +1,126 @@
+"""A connection to one daemon out of a list, which moves on when that one falls silent."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgpack
+import zmq
+
+from fusiond_client.clock import DaemonClock, local_now
+from fusiond_client.errors import FusiondError
+from fusiond_client.wire import CREDENTIALS_VERSION, default_state_dir, local_endpoint
+
+Endpoints = str | Sequence[str] | None
+Credentials = str | os.PathLike[str] | None
+Message = dict[str, Any]
+
+_PATIENCE, _MOST_PATIENCE = 1.0, 4.0  # seconds of silence before the next endpoint is tried
+_KEYS = ("server_key", "public_key", "secret_key")
+
+
+@dataclass(frozen=True)
+class Address:
+    endpoints: tuple[str, ...]
+    keys: tuple[bytes, ...] = ()
+
+    @classmethod
+    def of(cls, endpoint: Endpoints, credentials: Credentials) -> Self:
+        listed = endpoint or os.environ.get("FUSIOND_ENDPOINT", "")
+        endpoints = tuple(filter(None, listed.split(",")) if isinstance(listed, str) else listed)
+        keys: tuple[bytes, ...] = ()
+        if path := credentials or os.environ.get("FUSIOND_CREDENTIALS"):
+            own, keys = _read_credentials(Path(path))
+            endpoints = endpoints or own
+        for found in endpoints:
+            if not found.startswith(("ipc://", "tcp://")):
+                raise FusiondError(f"{found!r} is not ipc://PATH or tcp://HOST:PORT")
+            if found.startswith("tcp://") and not keys:
+                raise FusiondError(f"{found} needs credentials, from `fusiond keys add`")
+        return cls(endpoints or (local_endpoint(default_state_dir()),), keys)
+
+    @property
+    def silence(self) -> str:
+        hint = "is it running, and is this key still valid" if self.keys else "is it running"
+        return f"no daemon answers at {', '.join(self.endpoints)}: {hint}?"
+
+
+def _read_credentials(path: Path) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["version"] != CREDENTIALS_VERSION:
+            raise FusiondError(f"{path} is from a later fusiond: upgrade this client")
+        keys = tuple(content[name].encode() for name in _KEYS)
+        if any(len(key) != 40 for key in keys):
+            raise ValueError("a key has the wrong length")
+        return tuple(content["endpoints"]), keys
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FusiondError(f"{path} cannot be read as credentials: {error!r}") from None
+
+
+class Link:
+    """For one thread at a time. It is `ready` once a daemon has told it the time."""
+
+    def __init__(self, address: Address) -> None:
+        self.address, self.clock = address, DaemonClock()
+        self._tries = self._turn = 0
+        self._open()
+
+    def _open(self) -> None:
+        endpoint = self.address.endpoints[self._turn % len(self.address.endpoints)]
+        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        options: dict[int, int | bytes] = {zmq.LINGER: 0, zmq.RECONNECT_IVL: 50, zmq.SNDHWM: 0}
+        if endpoint.startswith("tcp://"):
+            curve = zmq.CURVE_SERVERKEY, zmq.CURVE_PUBLICKEY, zmq.CURVE_SECRETKEY
+            options |= {
+                zmq.IPV6: "[" in endpoint,
+                **dict(zip(curve, self.address.keys, strict=True)),
+            }
+        for option, value in options.items():
+            self.socket.set(option, value)
+        try:
+            self.socket.connect(endpoint)
+        except zmq.ZMQError as error:
+            self.socket.close()
+            raise FusiondError(f"cannot connect to {endpoint}: {error.strerror}") from None
+        self.ready = False
+        self.ping()
+
+    @property
+    def patience(self) -> float:
+        """It grows with each round of silence, so that a slow network gets through in the end."""
+        return min(_PATIENCE * (1 + self._tries // len(self.address.endpoints)), _MOST_PATIENCE)
+
+    def move_on(self) -> None:
+        """A new socket too, so that nothing still queued in the old one comes out of order."""
+        self.socket.close()
+        self._tries, self._turn = self._tries + 1, self._turn + 1
+        self._open()
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def send(self, message: Message) -> None:
+        self.socket.send(msgpack.packb(message))
+
+    def ping(self, **fields: str) -> None:
+        self.pinged = local_now()
+        self.send({"ping": int(self.pinged * 1e6), **fields})
+
+    def receive(self) -> Message | None:
+        """The next reply, if there is one."""
+        try:
+            reply: Message = msgpack.unpackb(self.socket.recv(zmq.NOBLOCK))
+        except zmq.Again:
+            return None
+        if "pong" in reply:
+            self.clock.learn(reply["pong"] / 1e6, reply["time"], local_now())
+            if self.clock.most - self.clock.least < self.patience / 2:
+                self.ready, self._tries = True, 0
+            else:
+                # That ping waited for the daemon to start, and so says little about the time.
+                self.ping()
+        return reply

@@ -1,0 +1,1 @@
+"""Error rates of policies on labelled tables."""

@@ -1,0 +1,37 @@
+"""One HTML page that needs no other file, script or network."""
+
+import base64
+import io
+from collections.abc import Callable
+
+import jinja2
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fusiond.evaluation.display import headline, text_tables
+from fusiond.evaluation.evaluate import Evaluation
+from fusiond.evaluation.plots import plots
+
+
+def _picture(draw: Callable[[Axes], None]) -> str:
+    with matplotlib.rc_context({"text.parse_math": False, "svg.hashsalt": "", "font.size": 9}):
+        figure = Figure((4, 3.3), layout="constrained")
+        axes = figure.subplots()
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+        draw(axes)
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    return base64.b64encode(svg.getvalue()).decode()
+
+
+def report(evaluation: Evaluation, source: str) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("fusiond.evaluation", "."), autoescape=True
+    )
+    return templates.get_template("report.html").render(
+        source=source,
+        headline=headline(evaluation.figures),
+        pictures=[(title, _picture(draw)) for title, draw in plots(evaluation)],
+        tables=text_tables(evaluation.figures),
+    )

@@ -1,0 +1,1 @@
+"""Reading back, explaining and erasing what a daemon or a cluster has stored."""

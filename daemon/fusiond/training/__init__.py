@@ -1,0 +1,1 @@
+"""Learns a model from labelled windows. The engine applies it."""

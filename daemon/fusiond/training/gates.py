@@ -1,0 +1,83 @@
+"""What an expert's raw scores are like: which way they point, and which cannot be believed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import rankdata
+
+from fusiond.engine.arrays import Bools, Floats
+from fusiond.errors import InputError
+from fusiond.training.logistic import thinned
+
+_MOST_CODES = 8
+_CONTINUOUS = 12  # distinct values; a scale with fewer is made of repeats, so none stands out
+
+
+@dataclass(frozen=True)
+class Traits:
+    sign: int  # 1 if higher is more genuine, else -1
+    best: float  # a better score than this is gated
+    failure_codes: tuple[float, ...]
+
+
+def traits_of(name: str, scores: Floats, genuine: Bools, stated_sign: int | None) -> Traits:
+    if genuine.all() or not genuine.any():
+        raise InputError(f"{name} has scores for one class only: leave it out with --shadow {name}")
+    if scores.min() == scores.max():
+        raise InputError(
+            f"{name} is constant, so it tells nothing: leave it out with --shadow {name}"
+        )
+    some = thinned(genuine)
+    ranks, positive = rankdata(scores[some]) / len(some), genuine[some]
+    lead = ranks[positive].mean() - ranks[~positive].mean()
+    sign = stated_sign or (1 if lead >= 0 else -1)
+    if sign * lead < -0.1:
+        way = "lower" if sign > 0 else "higher"
+        raise InputError(f"experts.{name}.input is wrong: its genuine scores are the {way} ones")
+    codes = _failure_codes(scores, genuine, sign)
+    real = ~np.isin(scores, codes)
+    best = _best_believed(sign * scores[real & genuine], sign * scores[real])
+    return Traits(sign, sign * best, codes)
+
+
+def _failure_codes(scores: Floats, genuine: Bools, sign: int) -> tuple[float, ...]:
+    """Repeated values at an end of the scale that do not behave as scores there would."""
+    values, counts = np.unique(scores, return_counts=True)
+    if len(values) < _CONTINUOUS:
+        return ()
+    low, high = np.quantile(values, [0.1, 0.9])
+    codes = []
+    for step in (1, -1):
+        ends, repeats = values[::step], counts[::step]
+        for place in range(min(_MOST_CODES, len(values) // 4)):
+            here = scores == ends[place]
+            among_genuine, among_others = here[genuine].mean(), here[~genuine].mean()
+            apart = abs(ends[place + 1] - ends[place]) > high - low
+            if step == sign:
+                # At the poor end, a value that genuine people hardly ever get is a verdict.
+                verdict = among_others * genuine.sum() > 5 and among_genuine < among_others / 5
+                is_code = apart and not verdict
+            else:
+                is_code = among_others > among_genuine / 5 and here[~genuine].sum() > 1
+            if not (is_code and repeats[place] > 1):
+                break
+            codes.append(float(ends[place]))
+    usable = ~np.isin(scores, codes)
+    return tuple(sorted(codes)) if genuine[usable].any() and not genuine[usable].all() else ()
+
+
+def _best_believed(genuine: Floats, everyone: Floats) -> float:
+    """As far past the best genuine score as that is past their median. Higher is better here."""
+    low, middle, high = np.quantile(genuine, [0.05, 0.5, 0.95])
+    spread = max(high - low, float(np.ptp(np.quantile(everyone, [0.05, 0.95])))) or np.ptp(everyone)
+    # Rubbish in the training data must not widen the gate.
+    best = genuine[genuine <= high + 5 * spread].max()
+    if best < 0 and everyone.min() < 0:
+        # Distances shrink by factors, and 0 or less is what a broken matcher returns.
+        return float(best * min(best / middle, 0.5) / 2)
+    return float(best + max(best - middle, spread / 2))
+
+
+def density_floor(densities: Floats, frames: int) -> float:
+    """A low quantile. It is lower still where one gated frame would leave the expert missing."""
+    return float(np.quantile(densities, 0.01 if frames >= 3 else 0.001, method="lower"))

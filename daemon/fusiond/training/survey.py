@@ -1,0 +1,113 @@
+"""What can be read off the data before any fitting: gates, polarity, frame counts and profiles."""
+
+from itertools import chain, combinations, islice
+
+import numpy as np
+from msgspec.structs import replace
+
+from fusiond.config import Settings
+from fusiond.engine.arrays import Bools, Floats, Ints
+from fusiond.engine.model import Profile
+from fusiond.engine.policy import Policy
+from fusiond.engine.pooling import pool
+from fusiond.tables.truth import ATTACK, GENUINE, IMPOSTOR, Labelled
+from fusiond.training.draft import FLAT, stated
+from fusiond.training.gates import density_floor, traits_of
+from fusiond.training.logistic import balanced, thinned
+from fusiond.training.study import ExpertSet, Study
+
+MOST_SETS = 256
+_MOST_LEVELS = 12
+
+
+def with_gates(policy: Policy, windows: Labelled, settings: Settings) -> Policy:
+    assert policy.model
+    rows, label = windows.rows, windows.label.repeat(windows.rows.sizes)
+    experts, scales, profiles = dict(policy.experts), {}, {}
+    has_liveness = (policy.has_role["liveness"] & policy.modelled).any()
+    for number in policy.modelled.nonzero()[0].tolist():
+        name = policy.names[number]
+        expert, own = (
+            experts[name],
+            ((rows.expert == number) & rows.scored & (label >= 0)).nonzero()[0],
+        )
+        reported = rows.density is not None and len(own) and not np.isnan(rows.density[own]).any()
+        if rows.density is not None and reported and expert.min_density is None:
+            frames = len(own) // len(windows.label)
+            expert = replace(expert, min_density=density_floor(rows.density[own], frames))
+        if len(own):
+            profiles[name] = _profile(
+                rows.strength[own], (label[own] == GENUINE) | policy.identifies
+            )
+        if not policy.identifies:
+            if has_liveness:
+                own = own[label[own] != (IMPOSTOR if expert.role == "liveness" else ATTACK)]
+            told = -1 if expert.input == "distance" else 1
+            told_by_user = stated(settings, name, "input") or expert.input == "probability"
+            traits = traits_of(
+                name, rows.score[own], label[own] == GENUINE, told if told_by_user else None
+            )
+            expert = replace(expert, input="distance") if traits.sign < 0 else expert
+            bound = {"highest" if traits.sign > 0 else "lowest": traits.best}
+            bound = {} if expert.input == "probability" else bound
+            scales[name] = replace(FLAT, failure_codes=traits.failure_codes, **bound)
+        experts[name] = expert
+    return replace(
+        policy, experts=experts, model=replace(policy.model, scales=scales, profiles=profiles)
+    )
+
+
+def _profile(values: Floats, genuine: Bools) -> Profile:
+    some = thinned(genuine)
+    values, genuine = values[some], genuine[some]
+    at = np.linspace(0.1, 0.9, 9)
+    edges = np.unique(np.quantile(values, at, weights=balanced(genuine), method="inverted_cdf"))
+    sides = (side if side.any() else ~side for side in (genuine, ~genuine))
+    counts = (np.bincount(edges.searchsorted(values[side]), None, len(edges) + 1) for side in sides)
+    return Profile(
+        tuple(edges.tolist()), tuple(tuple((c / c.sum()).round(4).tolist()) for c in counts)
+    )
+
+
+def with_levels(policy: Policy, windows: Labelled, needed: int) -> Policy:
+    """The frame counts that get thresholds: from the fewest allowed to what enough windows hold."""
+    assert policy.model
+    pooled, uses = pool(policy, windows.rows), policy.modelled
+    wrong = (windows.label >= 0) & ((windows.label != GENUINE) | policy.identifies)
+    count = np.where(pooled.present, pooled.kept.count, 0)[:, wrong]
+    fewest = policy.setting("min_count").astype(np.intp) * uses
+    attempts = windows.attempt[wrong]
+    total = len(np.unique(attempts))
+    for share in (0.9, 0.75, 0.5, 0.25, 0.1, 0.0):
+        usual = [np.quantile(c[c > 0], share, method="lower") if c.any() else 0 for c in count]
+        most: Ints = np.maximum(usual, fewest) * uses
+        reach = ((count >= most[:, None]) | (count == 0)).all(0) & count.any(0)
+        if reach.mean() >= 0.2 and len(np.unique(attempts[reach])) >= min(3 * needed, total):
+            break
+    top = int(most.max())
+    steps = (
+        np.arange(1, top + 1) if top <= _MOST_LEVELS else np.geomspace(1, top, _MOST_LEVELS).round()
+    )
+    levels = np.maximum(np.ceil(steps[:, None] * most / top - 1e-9).astype(np.intp), fewest)
+    ladder = tuple(map(tuple, np.unique(levels, axis=0).tolist()))
+    return replace(policy, model=replace(policy.model, levels=ladder))
+
+
+def expert_sets(study: Study) -> list[ExpertSet]:
+    """The sets of matchers that the policy allows: those seen most first, then the largest."""
+    policy = study.policy
+    matchers = policy.has_role["matcher"].nonzero()[0]
+    seen, counts = np.unique(study.present[matchers][:, study.known], axis=1, return_counts=True)
+    natural = (tuple(matchers[seen[:, n]].tolist()) for n in (-counts).argsort(kind="stable"))
+    required = tuple(matchers[policy.required[matchers]].tolist())
+    optional = [expert for expert in matchers.tolist() if expert not in required]
+    sizes = range(len(optional), max(policy.min_experts - len(required), 0) - 1, -1)
+    others = (
+        tuple(sorted(required + some)) for size in sizes for some in combinations(optional, size)
+    )
+    allowed = (
+        experts
+        for experts in dict.fromkeys(chain(natural, islice(others, MOST_SETS)))
+        if len(experts) >= policy.min_experts and set(required) <= set(experts)
+    )
+    return list(islice(filter(study.can_fit, allowed), MOST_SETS))
