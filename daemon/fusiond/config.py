@@ -1,6 +1,7 @@
 """Reads the configuration file. `serve`, `check` and every other command share this loader."""
 
 import dataclasses
+import ipaddress
 import os
 import re
 import tomllib
@@ -10,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, field
 
 from fusiond.engine.policy import Expert, Fusion, Lockout, Policy, Window
-from fusiond.engine.section import Section
+from fusiond.engine.section import Section, require
 from fusiond.errors import InputError
 from fusiond.limits import MAX_CONFIG_BYTES, Limits
 from fusiond.model_file import read_model
@@ -37,6 +39,40 @@ class Retention(Section, frozen=True):
     decision_megabytes: _Positive = 1_024.0
 
 
+class Cluster(Section, frozen=True):
+    servers: Annotated[tuple[str, ...], Meta(min_length=1)]
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9-]{1,32}\Z")] = "fusiond"
+    partitions: Annotated[int, Meta(ge=1, le=1_024)] = 6
+    replicas: Annotated[int, Meta(ge=1, le=5)] = 3
+    user: str | None = None
+    password_file: str | None = None
+    credentials_file: str | None = None
+    ca_file: str | None = None
+    certificate_file: str | None = None
+    key_file: str | None = None
+
+    def __post_init__(self) -> None:
+        for server in self.servers:
+            scheme, _, rest = server.partition("://")
+            address = _host_and_port(rest) if "@" not in rest else None
+            require(
+                address and scheme in ("nats", "tls"),
+                "a server is tls://HOST:PORT or nats://HOST:PORT; a password goes in password_file",
+            )
+            require(
+                scheme == "tls" or (address and _is_loopback(address[0])),
+                f"{server} would be plain text beyond loopback: use tls://",
+            )
+        require(bool(self.user) == bool(self.password_file), "user and password_file go together")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class _File(Section, frozen=True):
     daemon: DaemonSection = field(default_factory=DaemonSection)
     retention: Retention = field(default_factory=Retention)
@@ -44,6 +80,7 @@ class _File(Section, frozen=True):
     window: Window = field(default_factory=Window)
     fusion: Fusion = field(default_factory=Fusion)
     lockout: Lockout | None = None
+    cluster: Cluster | None = None
     experts: dict[str, Expert] = field(default_factory=dict)
 
 
@@ -56,6 +93,7 @@ class Site:
     metrics: tuple[str, int] | None = None
     retention: Retention = dataclasses.field(default_factory=Retention)
     limits: Limits = dataclasses.field(default_factory=Limits)
+    cluster: Cluster | None = None
 
     @property
     def local_endpoint(self) -> str:
@@ -144,6 +182,14 @@ def _site(file: _File, folder: Path) -> Site:
         metrics=_metrics_address(file.daemon.metrics),
         retention=file.retention,
         limits=file.limits,
+        cluster=file.cluster and _with_paths(file.cluster, folder),
+    )
+
+
+def _with_paths(cluster: Cluster, folder: Path) -> Cluster:
+    files = {n: p for n, p in msgspec.structs.asdict(cluster).items() if n.endswith("_file") and p}
+    return msgspec.structs.replace(
+        cluster, **{name: str(folder / Path(path).expanduser()) for name, path in files.items()}
     )
 
 

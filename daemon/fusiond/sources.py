@@ -28,6 +28,10 @@ def open_archive(place: Path | None) -> "closing[Archive]":
         folder = (place or default_state_dir()).absolute()
         return closing(FolderArchive(folder, local_endpoint(folder)))
     site = read_settings(place).site()
+    if site.cluster:
+        from fusiond.cluster.archive import ClusterArchive
+
+        return closing(ClusterArchive(site.cluster))
     return closing(FolderArchive(site.state_dir, site.local_endpoint))
 
 

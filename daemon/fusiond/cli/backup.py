@@ -16,6 +16,9 @@ def command(target: Path, config_path: Path | None, state: Path | None) -> None:
     from fusiond.store.backup import back_up
 
     if config_path and not state:
-        state = read_settings(config_path).site().state_dir
+        site = read_settings(config_path).site()
+        if site.cluster:
+            raise click.ClickException("a cluster's data is in NATS: back up its streams there")
+        state = site.state_dir
     back_up(state or default_state_dir(), target)
     click.echo(f"Backed up to {printable(str(target))}.")

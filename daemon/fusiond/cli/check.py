@@ -19,7 +19,8 @@ def command(config_path: Path) -> None:
     keyring = Keyring(config.state_dir)
     keyring.refresh()
     try:
-        check_keys_exist(config.endpoints, keyring)
+        # A cluster keeps its keys in NATS.
+        check_keys_exist(() if config.cluster else config.endpoints, keyring)
     except InputError as error:
         raise InputError(f"{config_path}: {error}") from None
     policy, fusion = config.policy, config.policy.fusion
@@ -30,6 +31,8 @@ def command(config_path: Path) -> None:
         f"endpoints: {', '.join(config.endpoints)}",
         f"state:     {config.state_dir}",
     ]
+    if model := policy.model:
+        lines.append(f"model:     {model.combiner} on {fusion.pool}, FAR {model.far or 'not set'}")
     weights = set(policy.setting("weight", 1.0)[policy.has_role["matcher"]])
     if len(weights) > 1 and not RULES[fusion.rule].weighted:
         lines.append(f"note:      the {fusion.rule} rule does not use the experts' weights")

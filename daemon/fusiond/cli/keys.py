@@ -1,10 +1,24 @@
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from fusiond.cli.options import FILE, config_option, load
 from fusiond.errors import InputError, suggestion
 from fusiond.text import printable
+
+if TYPE_CHECKING:
+    from fusiond.config import Site
+
+
+def _current_keys(site: "Site") -> AbstractContextManager[Path]:
+    """The folder that holds the key file."""
+    if site.cluster is None:
+        return nullcontext(site.state_dir)
+    from fusiond.cluster.keys import shared_keys
+
+    return shared_keys(site.cluster)
 
 
 @click.group("keys")
@@ -48,9 +62,8 @@ def add(
     if not endpoints or any(e.startswith(unreachable) or "tcp://" not in e for e in endpoints):
         raise InputError("say where the sensor reaches the daemon: --endpoint tcp://HOST:PORT")
     output = output or Path(f"{name}.key")
-    add_key(
-        config.state_dir, name, output, endpoints=endpoints, experts=experts, write=write, read=read
-    )
+    with _current_keys(config) as folder:
+        add_key(folder, name, output, endpoints=endpoints, experts=experts, write=write, read=read)
     click.echo(f"Added {name}. Move {printable(str(output))} to its machine: it is the only copy.")
 
 
@@ -64,7 +77,8 @@ def list_keys(config_path: Path) -> None:
 
     from fusiond.service.keys import read_keys
 
-    file = read_keys(load(config_path).state_dir)
+    with _current_keys(load(config_path)) as folder:
+        file = read_keys(folder)
     table = Table("key", "experts", "writes", "reads", box=None)
     for key in file.keys if file else []:
         prefixes = (", ".join(f"{prefix}*" for prefix in side) for side in (key.write, key.read))
@@ -79,5 +93,6 @@ def remove(name: str, config_path: Path) -> None:
     """Shut a key out. A running daemon follows within a second, and voids the windows it fed."""
     from fusiond.service.keys import remove_key
 
-    remove_key(load(config_path).state_dir, name.partition("@")[0])
+    with _current_keys(load(config_path)) as folder:
+        remove_key(folder, name.partition("@")[0])
     click.echo(f"Removed {printable(name)}.")

@@ -113,7 +113,11 @@ class AttemptWindows(Windows):
 
     def sweep(self, now: int) -> None:
         cooled = ((self.ends <= now) & (self.ends > -NEVER) & (self.due == NEVER)).nonzero()[0]
-        self.release(cooled[:TURN_WINDOWS_RELEASED])
+        freed = cooled[:TURN_WINDOWS_RELEASED]
+        # One that marks closed during recovery still has its rows.
+        if len(uncleared := freed[self.arena.room[freed] > 0]):
+            self.arena.clear(uncleared)
+        self.release(freed)
         if len(cooled) <= TURN_WINDOWS_RELEASED:
             self._next_sweep = now + _SWEEP_INTERVAL
 

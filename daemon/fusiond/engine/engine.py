@@ -32,6 +32,9 @@ class Usage:
     windows: int
     bytes: int
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.windows + other.windows, self.bytes + other.bytes)
+
 
 class Engine:
     def __init__(self, policy: Policy) -> None:

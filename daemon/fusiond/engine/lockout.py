@@ -31,6 +31,15 @@ class Lockouts:
         for claim in claims:
             del self.failures[claim]
 
+    def update(self, changed: dict[str, Failures | None]) -> None:
+        """Take in what `apply` changed elsewhere."""
+        for claim, record in changed.items():
+            self.failures.pop(claim, None)
+            if record:
+                self.failures[claim] = record
+        while len(self.failures) > MAX_LOCKOUT_CLAIMS:
+            self.failures.popitem(last=False)
+
     def apply(self, rule: Lockout | None, decisions: Decisions) -> dict[str, Failures | None]:
         """Overrule decisions in place. Returns the records that changed, None for one cleared."""
         changed: dict[str, Failures | None] = {}

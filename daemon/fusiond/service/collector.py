@@ -16,6 +16,7 @@ import numpy as np
 from fusiond.engine.arrays import Bools, Column, Floats, Ints, ranges, starts_of
 from fusiond.engine.batch import Batch, Coded
 from fusiond.service.messages import NUMBER_FIELDS, Many, Single
+from fusiond_client.wire import MAX_BATCH_LENGTH
 
 Peer = tuple[str, bytes]  # key id, or "" on a local socket, and ZeroMQ's routing id
 
@@ -141,6 +142,22 @@ class Collector:
                 single, place = self.singles[row], self._taken_apart.get(row, (row, None))
                 origins.append(Origin(self.single_peers[row], single.sender, single.seq, *place))
         return origins
+
+    def provenance(self, rows: Bools) -> tuple[Coded, Ints]:
+        """For these rows of the finished batch: key and sender, and the place in its stream."""
+        origins = [(origin.peer, origin.sender, origin.seq) for _, _, origin in self._batches]
+        origins += [
+            (p, m.sender, m.seq) for p, m in zip(self.single_peers, self.singles, strict=True)
+        ]
+        sizes = np.array([length for _, length, _ in self._batches] + [1] * len(self.singles))
+        senders = Coded.of(
+            [f"{peer[0]}/{sender}" if seq else None for peer, sender, seq in origins]
+        )
+        first = np.array([seq or 0 for _, _, seq in origins]) * MAX_BATCH_LENGTH
+        for single, (_, row) in self._taken_apart.items():
+            first[len(self._batches) + single] += row
+        index = rows if self._order is None else self._order[rows]
+        return Coded(senders.names, senders.codes.repeat(sizes)[index]), ranges(first, sizes)[index]
 
     def _singles_piece(self) -> dict[str, Any]:
         singles = self.singles

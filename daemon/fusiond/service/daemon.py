@@ -9,18 +9,20 @@ from contextlib import ExitStack, closing
 import msgspec
 
 from fusiond.config import Config
+from fusiond.engine.batch import NOTHING
 from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.limits import TURN_READ_SECONDS
+from fusiond.monitoring.http import MetricsServer
+from fusiond.monitoring.monitor import Monitor
 from fusiond.service.clock import Clock
 from fusiond.service.collector import Peer
 from fusiond.service.keys import Keyring
 from fusiond.service.ledger import Committed, Ledger
 from fusiond.service.local import LocalLedger
 from fusiond.service.messages import Refusal, Request
-from fusiond.service.monitor import Monitor
 from fusiond.service.rates import RateLimits
 from fusiond.service.readers import Readers
-from fusiond.service.sockets import Sockets, check_keys_exist
+from fusiond.service.sockets import Sockets
 from fusiond.service.turn import UNAVAILABLE, Turn
 from fusiond.store.folder import locked
 from fusiond_client.wire import Code
@@ -33,6 +35,14 @@ _READERS_SHARE = 0.1  # of the time, while observations are waiting
 _encode = msgspec.msgpack.Encoder().encode
 
 
+def open_ledger(config: Config, clock: Clock) -> Ledger:
+    if config.cluster is None:
+        return LocalLedger(config, clock)
+    from fusiond.cluster.ledger import ClusterLedger
+
+    return ClusterLedger(config, clock)
+
+
 class Daemon:
     def __init__(self, config: Config, clock: Clock | None = None) -> None:
         self._config, self._clock = config, clock or Clock()
@@ -42,13 +52,15 @@ class Daemon:
         self._backlogged = self._failing = self._stopping = False
         with ExitStack() as stack:
             stack.enter_context(locked(config.state_dir))
+            self._ledger = stack.enter_context(closing(open_ledger(config, self._clock)))
             self._keyring.refresh()
-            check_keys_exist(config.endpoints, self._keyring)
-            self._ledger: Ledger = stack.enter_context(closing(LocalLedger(config, self._clock)))
             self._ledger.retain_keys(set(self._keyring.keys))
-            self._sockets = stack.enter_context(closing(Sockets(config.endpoints, self._keyring)))
-            monitor = Monitor(config, self._clock, self._ledger, self._sockets)
-            self._monitor = stack.enter_context(closing(monitor))
+            self._sockets = stack.enter_context(
+                closing(Sockets(config.endpoints, self._keyring, self._ledger.bell))
+            )
+            self._monitor = Monitor(config, self._clock, self._ledger, self._sockets)
+            if config.metrics:
+                stack.callback(MetricsServer(self._monitor, *config.metrics).close)
             self._readers = Readers(self._ledger, self._reply, config.limits.waiting_reads_per_key)
             self.close = stack.pop_all().close
 
@@ -86,13 +98,12 @@ class Daemon:
             if request.read is not None:
                 self._readers.begin(peer, request.read, self._keyring.keys.get(peer[0]), began)
         committed = None
-        if ledger.healthy:
-            try:
-                committed = ledger.commit(submission)
-            except StoreError as error:
-                self._store_failed(error)
+        try:
+            committed = ledger.commit(submission)
+        except StoreError as error:
+            self._store_failed(error)
         if committed:
-            self._readers.publish(committed.pages)
+            self._publish(committed)
         spent = time.monotonic() - began
         budget = spent * _READERS_SHARE if self._backlogged else TURN_READ_SECONDS
         self._readers.serve(began + spent, budget)
@@ -100,27 +111,27 @@ class Daemon:
             self._sockets.send(peer, _encode(reply))
 
         self._monitor.refused(turn.refused, turn.repeats)
-        if committed and (len(submission.batch) or committed.pages):
-            self._monitor.stored(submission.batch, committed.late_rows, spent)
-            self._count(committed)
+        if committed:
+            self._monitor.committed(submission.batch, committed, spent)
         for peer, request in turn.requests:
             if request.read is None:
                 try:
-                    self._reply(peer, self._answer(peer[0], request))
+                    self._reply(peer, self._answer(peer, request))
                 except Refusal as refusal:
                     self._reply(peer, refusal.reply())
 
-    def _count(self, committed: Committed) -> None:
-        for page in committed.pages:
-            self._monitor.decided(page)
+    def _publish(self, committed: Committed) -> None:
+        self._readers.publish(committed.pages)
+        if committed.forgot:
+            self._readers.drop_cache()
 
     def _reply(self, peer: Peer, reply: dict[str, object]) -> None:
         if "error" in reply:
             self._monitor.refused(Counter([str(reply["error"])]))
         self._sockets.send(peer, _encode(reply))
 
-    def _answer(self, key: str, request: Request) -> dict[str, object]:
-        policy = self._config.policy
+    def _answer(self, peer: Peer, request: Request) -> dict[str, object]:
+        policy, key = self._config.policy, peer[0]
         if request.ping is not None:
             if (expert := request.expert) is not None:
                 if key and expert not in self._keyring.keys[key].experts:
@@ -128,7 +139,7 @@ class Daemon:
                 if expert not in policy.experts:
                     hint = suggestion(expert, policy.names)
                     raise Refusal(Code.UNKNOWN_EXPERT, f"unknown expert {expert!r}: {hint}")
-                self._monitor.heartbeat(expert, key)
+                self._monitor.heartbeat(expert, peer)
             return {"pong": request.ping, "time": self._clock.wall(), "policy": policy.hash}
         if request.status is None and request.forget is None:
             raise Refusal(Code.MISSING_FIELD, "the request is nil")
@@ -141,9 +152,8 @@ class Daemon:
         except StoreError as error:
             self._store_failed(error)
             raise UNAVAILABLE from None
-        self._readers.publish(committed.pages)
-        self._count(committed)
-        self._readers.drop_cache()
+        self._publish(committed)
+        self._monitor.committed(NOTHING, committed, 0.0)
         return {"forgotten": windows}
 
     def chores(self) -> None:
@@ -153,15 +163,15 @@ class Daemon:
             was_healthy = self._ledger.healthy
             if self._ledger.tidy():
                 self._next_chores = 0.0
-            if not was_healthy:
+            if not was_healthy and self._ledger.healthy:
                 # The failed commit may have reached the disk after all.
                 self._readers.drop_cache()
-            elif self._failing:
+            elif self._failing and was_healthy:
                 self._failing = False
                 log.warning("the store can be written again")
         except StoreError as error:
             self._store_failed(error)
-        self._monitor.tick(set(self._keyring.keys), len(self._readers), self._backlogged)
+        self._monitor.tick(self._keyring.keys, len(self._readers), self._backlogged)
 
     def _refresh_keys(self) -> None:
         try:

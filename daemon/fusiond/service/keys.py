@@ -66,6 +66,12 @@ def _write_secret(path: Path, value: object, owner: os.stat_result | None = None
         os.fsync(descriptor)
 
 
+def install_keys(state_dir: Path, keys: KeyFile) -> None:
+    """Replace the whole file, as a cluster's nodes do to follow the shared one."""
+    with _editing(state_dir) as own:
+        own.public_key, own.secret_key, own.keys = keys.public_key, keys.secret_key, keys.keys
+
+
 @contextmanager
 def _editing(state_dir: Path) -> Iterator[KeyFile]:
     make_private(state_dir)

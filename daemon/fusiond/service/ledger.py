@@ -1,10 +1,11 @@
 """The interface between the protocol handler and whatever runs the engine and stores its work."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from fusiond.engine.batch import NOTHING, Batch
+from fusiond.engine.arrays import Ints
+from fusiond.engine.batch import NOTHING, Batch, Coded
 from fusiond.engine.decisions import Decisions
 from fusiond.store.sqlite import SenderId
 
@@ -15,12 +16,24 @@ class Submission:
 
     batch: Batch = NOTHING  # valid rows only
     positions: Mapping[SenderId, int] = field(default_factory=dict)  # each sender's last seq
+    wall: float = 0.0  # when the rows were found to be fresh
+    # For each row, its key and sender, and a number that rises through that sender's rows.
+    provenance: Callable[[], tuple[Coded, Ints]] | None = None
+
+
+class Issued(NamedTuple):
+    """Decisions, and where each stands in the order in which readers get them."""
+
+    decisions: Decisions
+    positions: Ints
 
 
 @dataclass(frozen=True, slots=True)
 class Committed:
-    pages: list[Decisions] = field(default_factory=list)  # newly durable, in the order of their ids
+    pages: list[Issued] = field(default_factory=list)  # newly durable, in order
+    made_here: list[Decisions] = field(default_factory=list)  # by this daemon's own engine
     late_rows: int = 0
+    forgot: bool = False  # a claim is about to be erased, so no copy of a decision may be kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,27 +43,32 @@ class Gauges:
     overdue_seconds: float  # how far judging is behind the clock
     senders: int
     store_bytes: int
+    nodes: int = 0  # in a cluster
+    partitions: tuple[int, ...] = ()  # those that this node owns
 
 
 class DecisionLog(Protocol):
-    """Durable decisions, in the order of their ids."""
+    """Durable decisions, in the order of their positions."""
 
     @property
     def store_id(self) -> str:
         """Tells this store's cursors from any other's."""
 
     @property
-    def last_id(self) -> int: ...
+    def last_position(self) -> int:
+        """As of the last `commit`."""
 
     @property
-    def pruned_id(self) -> int:
-        """Decisions up to this id are gone."""
+    def pruned_position(self) -> int:
+        """Decisions up to here are gone."""
 
-    def pages(self, after: int) -> Iterator[Decisions]:
-        """From the page that holds the first id above `after`."""
+    def has_reached(self, position: int) -> bool: ...
 
-    def id_before(self, wall: float) -> int:
-        """An id that no decision from this Unix time on lies at or below."""
+    def pages(self, after: int) -> Iterator[Issued]:
+        """From the page that holds the first position above `after`."""
+
+    def position_before(self, wall: float) -> int:
+        """One that no decision from this Unix time on lies at or below."""
 
 
 class Ledger(DecisionLog, Protocol):
@@ -60,8 +78,12 @@ class Ledger(DecisionLog, Protocol):
     def healthy(self) -> bool:
         """Whether the store can be written, as far as is known."""
 
-    def position(self, key: str, sender: str) -> int:
-        """The last seq that is dealt with, or 0."""
+    @property
+    def bell(self) -> int | None:
+        """A file descriptor that is readable when `commit` has decisions from elsewhere."""
+
+    def position(self, key: str, sender: str, seq: int) -> int:
+        """The last seq that is dealt with, or 0, for a sender that has just sent this one."""
 
     def room_for_senders(self, key: str) -> int: ...
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusiond.engine.arrays import Floats, objects
 from fusiond.engine.decisions import OUTCOMES, REASON_NAMES, Decisions
-from fusiond.service.ledger import DecisionLog
+from fusiond.service.ledger import DecisionLog, Issued
 
 _CACHE_CELLS = 400_000
 
@@ -81,9 +81,9 @@ def records(decisions: Decisions) -> list[Record]:
 class Page:
     """Some decisions in a row, with what reading them needs worked out at most once."""
 
-    def __init__(self, decisions: Decisions) -> None:
-        self.decisions = decisions
-        self.last_id = int(decisions.id[-1])
+    def __init__(self, issued: Issued) -> None:
+        decisions = self.decisions = issued.decisions
+        self.positions: list[int] = issued.positions.tolist()
         self.cells = len(decisions) * (len(decisions.legend.experts) + 4) + 50
 
     @cached_property
@@ -101,16 +101,17 @@ class Page:
             range(len(self.attempts)), key=self.attempts.__getitem__
         )
 
-    def starting_with(self, prefixes: Sequence[str]) -> list[Record]:
+    def starting_with(self, prefixes: Sequence[str]) -> Sequence[int]:
+        """Their rows, in order."""
         if "" in prefixes:
-            return self.records
+            return range(len(self.positions))
         (attempts, rows), found = self._sorted, []
         for prefix in prefixes:
             at = bisect_left(attempts, prefix)
             while at < len(attempts) and attempts[at].startswith(prefix):
                 found.append(rows[at])
                 at += 1
-        return [self.records[row] for row in sorted(set(found))] if found else []
+        return sorted(set(found))
 
 
 class PageCache:
@@ -122,27 +123,27 @@ class PageCache:
 
     def clear(self) -> None:
         self._pages: list[Page] = []
-        self._last_ids: list[int] = []
+        self._last_positions: list[int] = []
         self._cells = 0
-        self._complete_after = self._log.last_id
+        self._complete_after = self._log.last_position
 
     @property
-    def last_id(self) -> int:
-        return self._last_ids[-1] if self._last_ids else self._complete_after
+    def last_position(self) -> int:
+        return self._last_positions[-1] if self._last_positions else self._complete_after
 
     def add(self, page: Page) -> None:
         self._pages.append(page)
-        self._last_ids.append(page.last_id)
+        self._last_positions.append(page.positions[-1])
         self._cells += page.cells
         while self._cells > _CACHE_CELLS:
             self._cells -= self._pages.pop(0).cells
-            self._complete_after = self._last_ids.pop(0)
+            self._complete_after = self._last_positions.pop(0)
 
     def after(self, position: int) -> Iterator[Page]:
         if position < self._complete_after:
-            for decisions in self._log.pages(position):
-                if decisions.id[0] > self._complete_after:
+            for issued in self._log.pages(position):
+                if issued.positions[0] > self._complete_after:
                     break
-                yield Page(decisions)
-        for index in range(bisect_right(self._last_ids, position), len(self._pages)):
+                yield Page(issued)
+        for index in range(bisect_right(self._last_positions, position), len(self._pages)):
             yield self._pages[index]

@@ -10,14 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from operator import attrgetter
 
-from fusiond.engine.decisions import Decisions
 from fusiond.errors import StoreError
 from fusiond.limits import MAX_PAGE_BYTES
 from fusiond.service.collector import Peer
 from fusiond.service.keys import Key
-from fusiond.service.ledger import DecisionLog
+from fusiond.service.ledger import DecisionLog, Issued
 from fusiond.service.messages import Read, Refusal
 from fusiond.service.pages import Page, PageCache, Record
 from fusiond_client.wire import MAX_ID_BYTES, MAX_PAGE_LENGTH, Code
@@ -63,7 +61,7 @@ class Readers:
         self._of_peer[peer], self._ready[reading] = reading, None
         self._of_key[peer[0]] += 1
 
-    def publish(self, pages: list[Decisions]) -> None:
+    def publish(self, pages: list[Issued]) -> None:
         for page in map(Page, pages):
             for length, parked in list(self._parked.items()):
                 starts = {attempt[:length] for attempt in page.attempts} if length else {""}
@@ -103,10 +101,10 @@ class Readers:
                 break
 
     def _serve(self, reading: _Reading, now: float, stop: float) -> None:
-        if reading.position < self._log.pruned_id:
+        if reading.position < self._log.pruned_position:
             if reading.request.after:
                 raise Refusal(Code.BAD_CURSOR, "decisions after this cursor have been pruned")
-            reading.position = self._log.pruned_id
+            reading.position = self._log.pruned_position
         found, caught_up = self._scan(reading, stop)
         if found or (caught_up and reading.deadline <= now):
             self._end(reading)
@@ -121,39 +119,42 @@ class Readers:
 
     def _scan(self, reading: _Reading, stop: float) -> tuple[list[Record], bool]:
         """Advance the reading. Returns its decisions, and whether it reached the newest."""
-        request, found = reading.request, []
+        request = reading.request
+        found: list[Record] = []
         for page in self._cache.after(reading.position):
-            matches = page.starting_with(reading.prefixes)
-            if matches and matches[0].id <= reading.position:
-                matches = matches[bisect_right(matches, reading.position, key=attrgetter("id")) :]
+            rows = page.starting_with(reading.prefixes)
+            rows = rows[bisect_right(rows, reading.position, key=page.positions.__getitem__) :]
             if request.attempt is not None:
-                matches = [record for record in matches if record.attempt == request.attempt]
+                rows = [row for row in rows if page.attempts[row] == request.attempt]
             if request.since is not None:
-                matches = [record for record in matches if record.time >= request.since]
-            found += matches
-            limit = min(request.limit or MAX_PAGE_LENGTH, _fitting_a_reply(page)) if found else 1
-            if len(found) >= limit:
-                reading.position = found[limit - 1].id
-                return found[:limit], False
-            reading.position = page.last_id
-            if time.perf_counter() > stop and reading.position < self._cache.last_id:
+                rows = [row for row in rows if page.decisions.time[row] >= request.since]
+            if rows:
+                room = max(
+                    min(request.limit or MAX_PAGE_LENGTH, _fitting_a_reply(page)) - len(found), 1
+                )
+                found += map(page.records.__getitem__, rows[:room])
+                if len(rows) >= room:
+                    reading.position = page.positions[rows[room - 1]]
+                    return found, False
+            reading.position = max(reading.position, page.positions[-1])
+            if time.perf_counter() > stop and reading.position < self._cache.last_position:
                 return found, False
-        reading.position = max(reading.position, self._cache.last_id)
+        reading.position = max(reading.position, self._cache.last_position)
         return found, True
 
     def _start(self, request: Read) -> int:
         if request.since is not None:
             if request.after is not None:
                 raise Refusal(Code.BAD_VALUE, "give after or since, not both")
-            return self._log.id_before(request.since)
+            return self._log.position_before(request.since)
         if request.after is None:
-            return self._cache.last_id
+            return self._cache.last_position
         if request.after == 0:
-            return self._log.pruned_id
+            return self._log.pruned_position
         store_id, _, position = str(request.after).rpartition("-")
         if store_id != self._log.store_id or not (position.isascii() and position.isdigit()):
             raise Refusal(Code.BAD_CURSOR, "this cursor is not from this daemon's store")
-        if int(position) > self._log.last_id:
+        if not self._log.has_reached(int(position)):
             raise Refusal(Code.BAD_CURSOR, "this cursor is ahead of the store")
         return int(position)
 
@@ -177,7 +178,7 @@ class Readers:
     def _wake(self, reading: _Reading) -> None:
         # Nothing published while it was parked was for it.
         self._unpark(reading)
-        reading.position = max(reading.position, self._cache.last_id)
+        reading.position = max(reading.position, self._cache.last_position)
         self._ready[reading] = None
 
     def _end(self, reading: _Reading) -> None:

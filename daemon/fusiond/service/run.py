@@ -1,16 +1,17 @@
 """The daemon as a process: logging, signals and readiness."""
 
 import gc
-import logging
 import signal
 from contextlib import closing
 
 from fusiond.config import Config
 from fusiond.service.daemon import Daemon, log
+from fusiond.service.logs import start_logging
+from fusiond_client import systemd
 
 
 def serve(config: Config) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
     with closing(Daemon(config)) as daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: daemon.stop())
@@ -18,5 +19,6 @@ def serve(config: Config) -> None:
         gc.freeze()
         gc.set_threshold(50_000)
         log.info("ready on %s with policy %s", ", ".join(config.endpoints), config.policy.hash)
-        daemon.run()
+        daemon.run(systemd.alive)
+        systemd.notify("STOPPING=1")
     log.info("stopped")

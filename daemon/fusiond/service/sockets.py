@@ -37,11 +37,14 @@ def check_keys_exist(endpoints: tuple[str, ...], keyring: Keyring) -> None:
 
 
 class Sockets:
-    def __init__(self, endpoints: tuple[str, ...], keyring: Keyring) -> None:
+    def __init__(self, endpoints: tuple[str, ...], keyring: Keyring, bell: int | None) -> None:
+        """`wait` also ends when the file descriptor `bell` is readable."""
         check_keys_exist(endpoints, keyring)
         self._keyring = keyring
         self._context = zmq.Context()
         self._poller = zmq.Poller()
+        if bell is not None:
+            self._poller.register(bell, zmq.POLLIN)
         self._unsent: dict[Peer, _Unsent] = {}
         self._local_peers: dict[bytes, Peer] = {}
         self._last_local_peer: Peer = ("", b"")

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from fusiond import limits
 from fusiond.engine.batch import NOTHING
 from fusiond.engine.policy import Policy
+from fusiond.errors import StoreError
 from fusiond.service import messages, screening
 from fusiond.service.batches import batch_length, take_apart
 from fusiond.service.collector import Collector, Peer
@@ -193,7 +195,12 @@ class Turn:
             refusal = Refusal(Code.TOO_LARGE, f"sender is longer than {MAX_ID_BYTES} bytes")
             self._refuse(peer, refusal, seq)
             return None
-        stored = self._ledger.position(key, sender)
+        try:
+            stored = self._ledger.position(key, sender, seq)
+        except StoreError:
+            self._obstacles[key] = UNAVAILABLE
+            self._hold_back(peer, sender, UNAVAILABLE, seq)
+            return None
         if not stored:
             if self._new_senders[key] >= self._ledger.room_for_senders(key):
                 refusal = Refusal(Code.BUSY, "the limit senders_per_key is reached")
@@ -231,9 +238,8 @@ class Turn:
         }
         if (collected := self._collector.finish()) is None:
             return Submission(NOTHING, positions)
-        batch = collected.batch
+        batch, good = collected.batch, np.ones(len(collected.batch), bool)
         if faults := screening.faults(self._policy, collected, keys, wall):
-            good = np.ones(len(batch), bool)
             for fault in faults:
                 rows = defaultdict(list)
                 for origin in self._collector.origins((fault.rows & good).nonzero()[0]):
@@ -244,7 +250,7 @@ class Turn:
                     reply |= {"time": wall} if fault.code == Code.STALE else {}
                 good &= ~fault.rows
             batch = batch[good]
-        return Submission(batch, positions)
+        return Submission(batch, positions, wall, partial(self._collector.provenance, good))
 
     def replies(self, committed: bool) -> list[Reply]:
         """Errors, then acks. If the commit failed, no seq was used up and nothing was taken."""

@@ -23,12 +23,16 @@ def seal(value: object) -> bytes:
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 
-def unseal(blob: bytes) -> Any:
+def checked(blob: bytes) -> memoryview:
     """SQLite has no checksums, and one flipped bit in a score could open a door."""
     body = memoryview(blob)[:-4]
     if zlib.crc32(body).to_bytes(4, "little") != blob[-4:]:
         raise StoreError("the store is damaged: a record fails its checksum")
-    return msgspec.msgpack.decode(body)
+    return body
+
+
+def unseal(blob: bytes) -> Any:
+    return msgspec.msgpack.decode(checked(blob))
 
 
 def _pack(column: Column | Coded) -> object:
@@ -53,25 +57,25 @@ def _unpack(packed: Any) -> Any:
     return Coded(packed["names"], _unpack(packed["codes"]).astype(np.int32))
 
 
-def _pack_all(columns: dict[str, Any]) -> dict[str, object]:
+def pack_columns(columns: dict[str, Any]) -> dict[str, object]:
     return {name: _pack(column) for name, column in columns.items()}
 
 
-def _unpack_all(packed: dict[str, Any]) -> dict[str, Any]:
+def unpack_columns(packed: dict[str, Any]) -> dict[str, Any]:
     return {name: _unpack(column) for name, column in packed.items()}
 
 
 def encode_batch(batch: Batch) -> object:
-    return _pack_all(batch.columns()) if len(batch) else None
+    return pack_columns(batch.columns()) if len(batch) else None
 
 
 def decode_batch(packed: Any) -> Batch | None:
-    return Batch(**_unpack_all(packed)) if packed else None
+    return Batch(**unpack_columns(packed)) if packed else None
 
 
 def encode_entry(entry: Entry) -> bytes:
     record = {name: getattr(entry, name) for name in _ENTRY_SCALARS}
-    record |= {"batch": encode_batch(entry.batch), "marks": _pack_all(entry.marks)}
+    record |= {"batch": encode_batch(entry.batch), "marks": pack_columns(entry.marks)}
     return seal(record | {"voids": entry.voids})
 
 
@@ -79,7 +83,7 @@ def decode_entry(blob: bytes) -> Entry:
     record = unseal(blob)
     entry = Entry(**{name: record[name] for name in _ENTRY_SCALARS})
     entry.batch = decode_batch(record["batch"]) or entry.batch
-    entry.marks = _unpack_all(record["marks"])
+    entry.marks = unpack_columns(record["marks"])
     entry.voids = [(Reason(reason), windows) for reason, windows in record["voids"]]
     return entry
 
@@ -88,7 +92,7 @@ def encode_decisions(decisions: Decisions) -> bytes:
     columns = decisions.columns()
     for name in ("winner", "observations", "count", "gated", "rows"):
         columns[name] = columns[name].astype(np.int32)
-    return seal({"policy": decisions.legend.policy, "columns": _pack_all(columns)})
+    return seal({"policy": decisions.legend.policy, "columns": pack_columns(columns)})
 
 
 def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decisions:
@@ -97,4 +101,4 @@ def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decision
     legend = Legend(
         record["policy"], policy.names, policy.fusion.classes, policy.window.max_age_seconds
     )
-    return Decisions(legend=legend, **_unpack_all(record["columns"]))
+    return Decisions(legend=legend, **unpack_columns(record["columns"]))

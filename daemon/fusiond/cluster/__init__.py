@@ -1,0 +1,8 @@
+"""The same engine and protocol handler on NATS JetStream. docs/cluster.md gives the design."""
+
+from importlib.util import find_spec
+
+from fusiond.errors import InputError
+
+if find_spec("nats") is None:
+    raise InputError("[cluster] needs nats-py: install fusiond with its cluster extra")

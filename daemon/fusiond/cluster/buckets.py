@@ -1,0 +1,58 @@
+"""JetStream's key-value store. Reads go to the leader, since a replica may be behind."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from nats.js.api import Header, KeyValueConfig
+from nats.js.errors import BucketNotFoundError, NotFoundError
+
+from fusiond.cluster.bus import Bus
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    data: bytes = b""
+    revision: int = 0  # 0: there is none
+
+
+class Bucket:
+    def __init__(self, bus: Bus, name: str, lifetime: float | None = None) -> None:
+        self._bus, self._lifetime, self._name = bus, lifetime, f"{bus.settings.name}_{name}"
+        self._stream, self._prefix = f"KV_{self._name}", f"$KV.{self._name}."
+
+    async def create(self) -> None:
+        async with self._bus.jetstream() as js:
+            try:
+                await js.key_value(self._name)
+            except BucketNotFoundError:
+                replicas = self._bus.settings.replicas
+                await js.create_key_value(
+                    KeyValueConfig(self._name, ttl=self._lifetime, replicas=replicas)
+                )
+
+    async def get(self, key: str) -> Value:
+        async with self._bus.jetstream() as js:
+            with suppress(NotFoundError):
+                found = await js.get_last_msg(self._stream, self._prefix + key)
+                return Value(found.data or b"", found.seq or 0)
+        return Value()
+
+    async def put(self, key: str, data: bytes, revision: int | None = None) -> int:
+        """With a revision, only if that is still the key's. Returns the new one."""
+        headers = (
+            None
+            if revision is None
+            else {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
+        )
+        async with self._bus.jetstream() as js:
+            return (await js.publish(self._prefix + key, data, headers=headers)).seq
+
+    async def keys(self, pattern: str = ">") -> list[str]:
+        async with self._bus.jetstream() as js:
+            info = await js.stream_info(self._stream, self._prefix + pattern)
+        return sorted(subject.removeprefix(self._prefix) for subject in info.state.subjects or ())
+
+    async def remove(self, key: str) -> None:
+        if revision := (await self.get(key)).revision:
+            async with self._bus.jetstream() as js:
+                await js.purge_stream(self._stream, subject=self._prefix + key, seq=revision + 1)

@@ -1,0 +1,88 @@
+"""Takes a turn's rows to their partitions' inboxes, and keeps senders' places for every node."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from fusiond.cluster.bus import ConflictError, gathered
+from fusiond.cluster.commons import Commons
+from fusiond.cluster.records import Arrival
+from fusiond.engine.arrays import Ints, grouping_order
+from fusiond.engine.batch import Batch, Coded
+from fusiond.service.ledger import Submission
+from fusiond.store.codec import seal
+from fusiond.store.sqlite import SenderId
+
+_MESSAGE_BYTES = 2 << 20
+
+
+def partitions_of(attempts: list[str], partitions: int) -> Ints:
+    checksums = np.fromiter(map(zlib.crc32, map(str.encode, attempts)), np.uint32, len(attempts))
+    return (checksums % partitions).astype(np.uint16)
+
+
+def _messages(batch: Batch, senders: Coded, places: Ints, sent: float) -> Iterator[bytes]:
+    message = seal(Arrival.of(batch, senders, places, sent))
+    if len(message) <= _MESSAGE_BYTES or len(batch) == 1:
+        yield message
+        return
+    for half in (slice(len(batch) // 2), slice(len(batch) // 2, None)):
+        yield from _messages(batch[half], senders[half], places[half], sent)
+
+
+class Gateway:
+    def __init__(self, commons: Commons) -> None:
+        self._commons = commons
+        self.revisions: dict[SenderId, int] = {}
+
+    def submit(self, submission: Submission) -> None:
+        """Returns once all of it is replicated."""
+        messages: dict[int, list[bytes]] = {}
+        if len(batch := submission.batch):
+            assert submission.provenance
+            (senders, places), count = submission.provenance(), self._commons.partitions
+            partition = partitions_of(batch.attempt.names, count).take(batch.attempt.codes)
+            stops = np.bincount(partition, minlength=count).cumsum()
+            for number, rows in enumerate(np.split(grouping_order(partition, count), stops[:-1])):
+                if len(rows):
+                    messages[number] = list(
+                        _messages(batch[rows], senders[rows], places[rows], submission.wall)
+                    )
+        self._commons.bus.run(self._store(messages, submission))
+
+    async def _store(self, messages: dict[int, list[bytes]], submission: Submission) -> None:
+        async def in_order(number: int) -> None:
+            for message in messages[number]:
+                await self._commons.inboxes[number].append(message)
+
+        await gathered(*map(in_order, messages))
+        # Only now, or another node could acknowledge a resend whose rows never got in.
+        await gathered(
+            *(self._advance(sender, seq) for sender, seq in submission.positions.items())
+        )
+
+    async def look_up(self, sender: SenderId) -> int:
+        value = await self._commons.senders.get(_key(sender))
+        if value.revision:
+            self.revisions[sender] = value.revision
+        else:
+            self.revisions.pop(sender, None)
+        return int(value.data or 0)
+
+    async def _advance(self, sender: SenderId, seq: int) -> None:
+        while True:
+            try:
+                revision = self.revisions.get(sender, 0)
+                self.revisions[sender] = await self._commons.senders.put(
+                    _key(sender), b"%d" % seq, revision
+                )
+                return
+            except ConflictError:
+                if await self.look_up(sender) >= seq:
+                    return
+
+
+def _key(sender: SenderId) -> str:
+    return hashlib.sha256("/".join(sender).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""`fusiond demo`: real speakers, three expert processes and a real daemon."""

@@ -1,0 +1,1 @@
+"""What the daemon tells Prometheus, health checks and `fusiond status`."""
