@@ -22,10 +22,12 @@ from fusiond.engine.judge import verdicts_on
 from fusiond.engine.offline import rows_at
 from fusiond.engine.policy import VERIFICATION, Policy
 from fusiond.engine.pooling import Pooled, pool
+from fusiond.engine.rules import TIE
 from fusiond.errors import InputError
 from fusiond.model_file import write_model
 from fusiond.sections import convert
 from fusiond.tables.table import Table
+from fusiond.tables.truth import GENUINE, IMPOSTOR, verification_label
 from fusiond.training.draft import DEFAULT_FAR, Options
 from fusiond.training.train import train
 
@@ -36,7 +38,10 @@ class _Fusing(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _begin(self, X: ArrayLike, y: ArrayLike) -> tuple[Table, Column]:
         check_consistent_length(X, y)
         self.classes_, target = np.unique(np.asarray(y), return_inverse=True)
-        shape = np.shape(X)
+        # "genuine" sorts before "impostor", and taking the second would accept the wrong people.
+        meant = [verification_label(str(name)) for name in self.classes_]
+        self._order = slice(None, None, -1 if meant == [GENUINE, IMPOSTOR] else 1)
+        target, shape = np.arange(len(meant))[self._order][target], np.shape(X)
         if len(shape) < 2 or len(self.classes_) != (shape[2] if len(shape) > 2 else 2):
             raise InputError("scores need two classes in y, and posteriors one for each of theirs")
         self.n_features_in_ = shape[1]
@@ -55,7 +60,7 @@ class _Fusing(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             Coded(list(map(str, range(attempts))), np.arange(attempts).repeat(experts)),
             Coded(self.experts_, np.tile(np.arange(experts), attempts)),
             values.ravel() if values.ndim == 2 else np.full(attempts * experts, np.nan),
-            None if values.ndim == 2 else values.reshape(attempts * experts, -1),
+            None if values.ndim == 2 else values.reshape(attempts * experts, -1)[:, self._order],
         )
         classes = VERIFICATION if len(self.classes_) == 2 else tuple(map(str, self.classes_))
         return Table(batch, classes, where=lambda row: f"row {row // experts} of X")
@@ -73,18 +78,18 @@ class _Fusing(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return verdicts_on(self.policy_, pooled)
 
     def predict(self, X: ArrayLike) -> Any:
-        """With two classes, the second only where the daemon would accept. Else the likeliest."""
+        """With two classes, genuine only where the daemon would accept. Else the likeliest."""
         check_is_fitted(self, "policy_")
         if self.policy_.identifies:
             return self.classes_[self.predict_proba(X).argmax(1)]
-        return self.classes_[(self._verdicts(X).outcome == ACCEPT).astype(int)]
+        return self.classes_[self._order][(self._verdicts(X).outcome == ACCEPT).astype(int)]
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Under equal priors, and uniform where nothing can be fused."""
         pooled = self._pooled(X)
         scores = np.nan_to_num(combine(self.policy_, pooled).scores.clip(0, 1), nan=1.0)
         shares: Floats = scores / scores.sum(1, keepdims=True)
-        return shares
+        return shares[:, self._order]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -128,7 +133,7 @@ class RuleFusion(_Fusing):
 
 
 class TrainedFusion(_Fusing):
-    """All of `fusiond train`. Of two classes, the second in sorted order is the genuine one.
+    """All of `fusiond train`. Of two classes, genuine is the one so named, or else the greater.
 
     `combiner` is a name from docs/training.md, or None to choose by cross-validation. `far` is a
     ceiling for `predict`, with two classes; `liveness` names columns, and needs `attack` in `fit`.
@@ -173,13 +178,15 @@ class TrainedFusion(_Fusing):
         return self
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """With two classes, `llr` minus its threshold: above 0 accepts. Else the posteriors."""
+        """With two classes, how far `llr` is from its threshold, toward `classes_[1]`."""
         check_is_fitted(self, "policy_")
         if self.policy_.identifies:
             return self.predict_proba(X)
         verdicts = self._verdicts(X)
         margin = np.nan_to_num(verdicts.llr - verdicts.threshold, nan=-1e3)
-        return np.where(verdicts.outcome == ACCEPT, margin, np.minimum(margin, 0))
+        margin = np.where(verdicts.outcome == ACCEPT, margin, np.minimum(margin, -TIE))
+        toward_second: Floats = margin * self._order.step
+        return toward_second
 
     def llr(self, X: ArrayLike) -> Floats:
         """Natural-log likelihood ratios, NaN where the model has none."""

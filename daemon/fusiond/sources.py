@@ -61,7 +61,7 @@ def plain_policy(table: "Table", settings: Settings, raw_as_shadows: bool = Fals
         fusion = {"classes": table.classes} | settings.stated.get("fusion", {})
     raw = raw_as_shadows and ((table.batch.score < 0) | (table.batch.score > 1)).any()
     experts = dict.fromkeys(
-        table.batch.expert.names, Expert("shadow", "similarity") if raw else Expert()
+        sorted(table.batch.expert.names), Expert("shadow", "similarity") if raw else Expert()
     )
     sections = {
         "experts": experts,

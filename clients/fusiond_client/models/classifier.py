@@ -6,39 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
-from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from fusiond_client.models.gaussians import Array, Mixture, Summary, low_quantile
-
-_MOST_DIMENSIONS = 32
-_FOLDS = 5
-
-
-class _Familiarity:
-    """A Gaussian for each class. Past 32 features: on the main components, and what they miss."""
-
-    def __init__(self, features: Array, target: Array) -> None:
-        self._scaler, self._components = StandardScaler().fit(features), None
-        if features.shape[1] > _MOST_DIMENSIONS:
-            size = max(1, min(_MOST_DIMENSIONS, len(features) // 4))
-            self._components = PCA(size, random_state=0).fit(self._scaler.transform(features))
-        summary = Summary.of(self._reduced(features), np.unique(target, return_inverse=True)[1])
-        covariances = summary.shrunk(summary.covariances, summary.counts - 1, None)
-        self._mixture = Mixture(summary.means, covariances, summary.counts / len(target))
-
-    def _reduced(self, features: Array) -> Array:
-        scaled: Array = (features - self._scaler.mean_) / self._scaler.scale_
-        if self._components is None:
-            return scaled
-        main = self._components.transform(scaled)
-        missed = np.linalg.norm(scaled - self._components.inverse_transform(main), axis=1)
-        return np.column_stack([main, missed])
-
-    def __call__(self, features: Array) -> Array:
-        return self._mixture.density(self._reduced(features))
+from fusiond_client.models.familiarity import FOLDS, Familiarity, held_out_densities
+from fusiond_client.models.gaussians import Array, low_quantile
 
 
 class ClassifierExpert:
@@ -64,20 +36,13 @@ class ClassifierExpert:
         if isinstance(classifier, Pipeline) and len(classifier) > 1 and not _is_numeric(X):
             self._prepare = classifier[:-1].transform
         features, target = self._features(X), np.asarray(y)
-        if len(target) != len(features) or len(target) < _FOLDS:
-            raise ValueError(f"X and y need the same number of samples, and {_FOLDS} or more")
-        self._familiarity = _Familiarity(features, target)
-        if held_out is None:
-            # Runs of each class, since neighbouring frames are too alike to count as held out.
-            fold = np.empty(len(target), int)
-            for name in np.unique(target):
-                own = (target == name).nonzero()[0]
-                fold[own] = np.arange(len(own)) * _FOLDS // len(own)
-            parts = ((fold != n, fold == n) for n in np.unique(fold))
-            densities = [_Familiarity(features[a], target[a])(features[b]) for a, b in parts]
-        else:
-            densities = [self.density(held_out)]
-        self.min_density = low_quantile(np.concatenate(densities), gated_share)
+        if len(target) != len(features) or len(target) < FOLDS:
+            raise ValueError(f"X and y need the same number of samples, and {FOLDS} or more")
+        self._familiarity = Familiarity(features, target)
+        densities = (
+            held_out_densities(features, target) if held_out is None else self.density(held_out)
+        )
+        self.min_density = low_quantile(densities, gated_share)
 
     def _features(self, X: Any) -> Array:
         features = self._prepare(X) if self._prepare else X

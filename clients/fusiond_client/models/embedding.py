@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from fusiond_client.models.familiarity import FOLDS, Familiarity, held_out_densities
 from fusiond_client.models.gaussians import Array, low_quantile
 
 
@@ -24,11 +25,20 @@ class EmbeddingExpert:
 
     The score is P(genuine) from the cosine, calibrated on the enrolled people against each other.
     The density says how like *anyone* enrolled the probe is, so an impostor who is enrolled is
-    evidence against, while noise says nothing.
+    evidence against, while noise says nothing. `background` holds vectors of people who are not
+    enrolled. Without it a stranger looks like noise, and under `min_density` is only undecided.
     """
 
-    def __init__(self, gated_share: float = 0.01) -> None:
+    def __init__(self, background: ArrayLike | None = None, gated_share: float = 0.01) -> None:
         self._gated_share = gated_share
+        self._anyone: tuple[Familiarity, float] | None = None
+        if background is not None:
+            vectors = np.asarray(background, float)
+            if vectors.ndim != 2 or len(vectors) < 2 * FOLDS:
+                raise ValueError(f"the background needs {2 * FOLDS} or more vectors")
+            alike = np.zeros(len(vectors))
+            limit = low_quantile(held_out_densities(vectors, alike), gated_share)
+            self._anyone = Familiarity(vectors, alike), limit
         self._vectors: dict[str, Array] = {}
         self._built: _Gallery | None = None
 
@@ -74,7 +84,7 @@ class EmbeddingExpert:
     def _density(self, nearest: Array) -> Array:
         gallery = self._gallery
         # Twice as wide as the enrolled vectors lie, since probes come from other days.
-        width = 2 * max(gallery.own.std(), (gallery.own.mean() - gallery.middle) / 4, 1e-6)
+        width = max(2 * gallery.own.std(), (gallery.own.mean() - gallery.middle) / 3, 1e-6)
         density: Array = np.exp(-((np.maximum(gallery.own.mean() - nearest, 0) / width) ** 2) / 2)
         return density
 
@@ -101,8 +111,10 @@ class EmbeddingExpert:
         """The arguments for `Expert.publish`."""
         cosines, gallery = self._cosines(probe, claim), self._gallery
         score = expit(gallery.slope * (cosines[gallery.place[claim]] - gallery.middle))
-        return {
-            "score": float(score),
-            "density": float(self._density(cosines.max())),
-            "claim": claim,
-        }
+        density = float(self._density(cosines.max()))
+        if self._anyone:
+            familiarity, limit = self._anyone
+            # On the scale where the two limits are one.
+            ratio = float(familiarity(np.asarray(probe, float).reshape(1, -1))[0]) / limit
+            density = max(density, min(ratio * self.min_density, 1.0))
+        return {"score": float(score), "density": density, "claim": claim}

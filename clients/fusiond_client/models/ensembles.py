@@ -199,7 +199,7 @@ def _solve_lower(lower: Array, values: Array) -> Array:
 
 
 class RandomizedNearestMean(_Randomized):
-    """Each member draws the class means from N(mean, S/n), and picks the nearest."""
+    """Each member draws the class means from N(mean, S/n). Features are scaled by their spread."""
 
     def _prepare(
         self,
@@ -209,8 +209,8 @@ class RandomizedNearestMean(_Randomized):
         freedom: Array,
         random: np.random.Generator,
     ) -> None:
-        variance = (roots**2).sum() / self.n_features_in_
-        self._set_linear(means, means / variance, np.zeros(len(means)))
+        variances = (roots[0] ** 2).sum(1)
+        self._set_linear(means, means / variances, np.zeros(len(means)))
 
 
 class RandomizedLDA(_Randomized):

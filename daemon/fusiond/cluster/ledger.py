@@ -20,6 +20,8 @@ _CLOCK_MARGIN_SECONDS = 1.0
 
 
 class ClusterLedger:
+    pace_seconds = 0.02
+
     def __init__(self, config: Config, clock: Clock) -> None:
         assert config.cluster
         self._clock = clock

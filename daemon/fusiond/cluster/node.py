@@ -8,10 +8,12 @@ import asyncio
 import logging
 import secrets
 import socket
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
+from hashlib import sha256
+from itertools import product
 
 import msgspec
 from nats.aio.msg import Msg
@@ -32,8 +34,24 @@ log = logging.getLogger("fusiond")
 
 _BEAT_SECONDS = 0.3
 _HANDOVER_SECONDS = 1.0
-_TIDY_SECONDS = 10.0
+_TIDY_SECONDS = 5.0
 _BACKLOG_SECONDS = 1.0  # a node this far behind its inboxes has every node push back
+
+
+@lru_cache(1)
+def share_of(name: str, live: tuple[str, ...], partitions: int) -> set[int]:
+    """Even shares, by rendezvous hashing, so that few partitions move when a node comes or goes."""
+    pairs = sorted(
+        product(range(partitions), live), key=lambda p: sha256(repr(p).encode()).digest()
+    )
+    owner: dict[int, str] = {}
+    held: Counter[str] = Counter()
+    for extra in (0, 1):
+        for partition, node in pairs:
+            if partition not in owner and held[node] < partitions // len(live) + extra:
+                owner[partition] = node
+                held[node] += 1
+    return {partition for partition, node in owner.items() if node == name}
 
 
 class Node:
@@ -124,13 +142,7 @@ class Node:
         self.failure, self._steady_from = None, min(self._steady_from, clock() + _HANDOVER_SECONDS)
         if clock() >= self._steady_from:
             alike = [name for name in listed if name.startswith(self.config.policy.hash)]
-            self._own(
-                {
-                    n
-                    for n in range(self.commons.partitions)
-                    if alike and alike[n % len(alike)] == self._name
-                }
-            )
+            self._own(share_of(self._name, tuple(alike), self.commons.partitions))
         if congested := self._congestion():
             await self.commons.bus.hint("congestion", msgspec.msgpack.encode(congested))
 

@@ -4,6 +4,8 @@ Each step is appended to the journal only if the journal still ends where this o
 of two nodes that both think that they own a partition, only one can take any step.
 """
 
+import asyncio
+import math
 from collections import ChainMap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -21,21 +23,25 @@ if TYPE_CHECKING:
     from fusiond.cluster.node import Node
 
 _GROUP_SECONDS, _GROUP_BYTES = 0.05, 1 << 20  # of the inbox, in one step
-_TICK_SECONDS = 0.01
+_PACE_SECONDS = 0.025  # between steps, so that a trickle does not cost one for each message
+_REBUILT_AT_ONCE = 300
+_TICK_SECONDS = 0.03
 _CHECKPOINT_SECONDS = 10.0
 _SEAL_SECONDS = 1.0
+_MARGIN_SECONDS = 2.0  # the journal's times may be another server's than the inbox's
 
 
 class Partition:
     def __init__(self, node: "Node", number: int) -> None:
         self._node, self.number, commons = node, number, node.commons
         self._inbox, self._journal = commons.inboxes[number], commons.journals[number]
-        self.sequencer = Sequencer(node.config.policy, commons.policy, None)
+        self.sequencer = Sequencer(node.config.policy, commons.policy)
         self._senders: dict[str, tuple[int, float]] = {}
         self._reached: dict[str, int] = {}
         self._voids: Voids = []
         self._seq = self._consumed = self._checkpoint = 0
         self._checkpoint_time = self._since = self._ticked = 0.0
+        self._last_rows = -math.inf  # when they came, at the latest
         self._unsealed = False  # the last step made decisions, and no later one shows them issued
         self.serving, self.behind_seconds = False, 0.0
 
@@ -54,8 +60,10 @@ class Partition:
             )
             wait = max(due, self._ticked + _TICK_SECONDS) - wall()
             if records := await self._inbox.follow(self._consumed, wait):
+                began = wall()
                 for group in self._groups(records):
                     await self._step(group)
+                await asyncio.sleep(min(began - wall(), 0) + _PACE_SECONDS)
                 continue
             self.behind_seconds = 0.0
             if wait <= 0:
@@ -72,26 +80,29 @@ class Partition:
         node.announcements.distrust(self.number)
         await node.commons.load_policies()
         if (seq := await journal.last()) and (found := await journal.get(seq)):
-            last, first = read(found.body, Step), True
+            last, entries = read(found.body, Step), []
             self._checkpoint, self._since = last.checkpoint, last.since
-            async for records in journal.scan(await self._first_needed() - 1, seq):
+            async for records in journal.scan(await self._first_needed() - 1, seq - 1):
                 for record in records:
                     step = read(record.body, Step)
-                    entry = codec.decode_entry(step.entry)
-                    if first:
-                        self.sequencer, first = (
-                            Sequencer(node.config.policy, node.commons.policy, entry.policy),
-                            False,
-                        )
-                    applied = self.sequencer.apply(entry)
+                    entries.append(codec.decode_entry(step.entry))
                     self._senders |= step.senders
+                # The other partitions, and this node's place among the living, must not wait long.
+                if len(entries) > _REBUILT_AT_ONCE or sum(len(e.batch) for e in entries) > 100_000:
+                    self.sequencer.rebuild(entries)
+                    entries = []
+            self.sequencer.rebuild(entries)
+            self._senders |= last.senders
             self._reached = {sender: place for sender, (place, _) in self._senders.items()}
-            await self._finish(seq, last, entry, applied)
+            entry = codec.decode_entry(last.entry)
+            self._last_rows = entry.now
+            await self._finish(seq, last, entry, self.sequencer.apply(entry))
         self.sequencer.retain_keys(node.keys)
 
     async def _first_needed(self) -> int:
-        # The journal's times are another server's than the inbox's, hence the margin.
-        return min(self._checkpoint, await self._journal.last_before(self._since - 5) + 1)
+        return min(
+            self._checkpoint, await self._journal.last_before(self._since - _MARGIN_SECONDS) + 1
+        )
 
     def _groups(self, records: list[Record]) -> Iterator[list[tuple[Record, Arrival]]]:
         """Messages close in time arrive together. Those that need care arrive alone."""
@@ -137,6 +148,7 @@ class Partition:
         self.behind_seconds = max(node.clock.wall() - entry.now, 0.0)
         entry.delay = max(self.behind_seconds, record.time - arrival.sent if stale else 0.0)
         applied = sequencer.apply(entry)
+        self._last_rows = entry.now if parts else self._last_rows
         if strangers:
             sequencer.retain_keys(node.keys)
         senders = self._move_senders(moved, entry.now)
@@ -175,6 +187,9 @@ class Partition:
         keep, now = self._node.config.retention, self._node.clock.wall()
         self.sequencer.engine.sweep(self.sequencer.until)
         await self._inbox.drop(self._consumed)
+        if self._last_rows >= min(self._since - _MARGIN_SECONDS, self._checkpoint_time):
+            # On a quiet partition, only further steps let the last rows go.
+            await self._inbox.append(codec.seal(Arrival()))
         if self._seq:
             share = keep.observation_megabytes * MEGABYTE / self._node.commons.partitions
             await self._journal.prune(

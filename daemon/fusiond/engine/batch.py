@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fusiond.engine.arrays import Bools, Column, Floats, Ints, objects
+from fusiond.engine.arrays import Bools, Column, Floats, Ints, objects, starts_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +38,11 @@ class Coded:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        names = list(dict.fromkeys(chain.from_iterable(part.names for part in parts)))
-        code_of = {name: code for code, name in enumerate(names)}
-        recoded = (np.array([*map(code_of.get, p.names), -1], np.int32)[p.codes] for p in parts)
-        return cls(names, np.concatenate(list(recoded)))
+        listed = cls.of(list(chain.from_iterable(part.names for part in parts)))
+        first = starts_of(np.array([len(part.names) for part in parts]))
+        codes = np.concatenate([part.codes for part in parts])
+        place = np.where(codes < 0, -1, codes + first.repeat([len(part.codes) for part in parts]))
+        return cls(listed.names, np.append(listed.codes, np.int32(-1)).take(place))
 
     def renamed(self, names: Sequence[str | None]) -> "Coded":
         """With a new name, or none, for each of its names. Several may become one."""

@@ -37,7 +37,10 @@ def evidence_of(posterior: Floats) -> Floats:
 
 
 def _weighted(values: Floats, weights: Vector) -> Floats:
-    total: Floats = np.einsum("wek,e->wk", values, np.array(weights))
+    """Term by term. A matrix product would round by how many windows are judged together."""
+    total = np.zeros(values[:, 0].shape)
+    for number, weight in enumerate(weights):
+        total += values[:, number] * weight
     return total
 
 
@@ -88,9 +91,10 @@ class Network(Section, frozen=True, dict=True, tag="network"):
     def __call__(self, evidence: Floats) -> Floats:
         values = evidence.reshape(len(evidence), -1)
         for depth, matrix in enumerate(self._matrices):
-            # Not BLAS, whose rounding depends on how many windows are judged together.
-            values = np.einsum("wi,io->wo", np.tanh(values) if depth else values, matrix[:-1])
-            values += matrix[-1]
+            inputs = np.tanh(values) if depth else values
+            values = np.tile(matrix[-1], (len(inputs), 1))
+            for column, weights in zip(inputs.T, matrix, strict=False):
+                values += column[:, None] * weights
         return values
 
 

@@ -53,7 +53,7 @@ class Timeline:
     def __init__(self, policies: Callable[[str], Policy], first_policy: str) -> None:
         self._policies = policies
         self.engine = Engine(policies(first_policy))
-        self.lockouts: Lockouts | None = Lockouts()
+        self.lockouts: Lockouts | None = None
 
     def apply(self, entry: Entry) -> Applied:
         engine = self.engine

@@ -118,7 +118,7 @@ class Windows(ABC):
         slots = np.fromiter(map(self.slot_of.get, names, repeat(0)), np.intp, len(names))
         times = np.broadcast_to(time, len(order)) if isinstance(time, int) else time[order]
         slots[self.ends[slots] <= times[starts]] = 0
-        if not isinstance(time, int):
+        if not isinstance(time, int) and not marks:
             opened = np.where(slots > 0, self.opened[slots], times[starts])
             if later := self._later_openings(times, sizes, opened):
                 places = starts.searchsorted(later)

@@ -75,7 +75,7 @@ def _again(archive: Archive, partition: int) -> Iterator[Decisions]:
     for entry in archive.entries(partition):
         if timeline is None:
             timeline, first_row = Timeline(archive.policy, entry.policy), entry.first_row
-            timeline.lockouts = timeline.lockouts if archive.partitions == 1 else None
+            timeline.lockouts = Lockouts() if archive.partitions == 1 else None
             began = entry.now
         for decisions in timeline.apply(entry).decisions:
             decisions.id = public_ids(decisions.id, partition, archive.partitions)

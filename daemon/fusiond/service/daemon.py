@@ -48,7 +48,7 @@ class Daemon:
         self._config, self._clock = config, clock or Clock()
         self._keyring = Keyring(config.state_dir)
         self._rates = RateLimits(config.limits.megabytes_per_second_per_key, time.monotonic)
-        self._next_chores = 0.0
+        self._next_chores = self._next_commit = 0.0
         self._backlogged = self._failing = self._stopping = False
         with ExitStack() as stack:
             stack.enter_context(locked(config.state_dir))
@@ -87,9 +87,16 @@ class Daemon:
         while sources:
             for source in sources:
                 turn.take(source)
-            if turn.full or not turn.loaded or time.monotonic() - began > _GATHER_SECONDS:
+            if turn.full:
                 break
-            sources = self._sockets.wait(0.001)
+            now = time.monotonic()
+            if (early := self._next_commit - now) > 0 and turn.messages > len(turn.requests):
+                time.sleep(0 if turn.loaded else early)
+                sources = self._sockets.wait(early if turn.loaded else 0)
+            elif turn.loaded and now - began <= _GATHER_SECONDS:
+                sources = self._sockets.wait(0.001)
+            else:
+                break
         self._backlogged = bool(sources) and turn.loaded
 
         submission = turn.submission(self._keyring.keys, self._clock.wall())
@@ -98,6 +105,8 @@ class Daemon:
             if request.read is not None:
                 self._readers.begin(peer, request.read, self._keyring.keys.get(peer[0]), began)
         committed = None
+        if len(submission.batch):
+            self._next_commit = time.monotonic() + ledger.pace_seconds
         try:
             committed = ledger.commit(submission)
         except StoreError as error:

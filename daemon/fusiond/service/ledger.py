@@ -79,6 +79,10 @@ class Ledger(DecisionLog, Protocol):
         """Whether the store can be written, as far as is known."""
 
     @property
+    def pace_seconds(self) -> float:
+        """How far apart to keep commits, where each costs far more than its rows."""
+
+    @property
     def bell(self) -> int | None:
         """A file descriptor that is readable when `commit` has decisions from elsewhere."""
 

@@ -5,7 +5,6 @@ disk, so it is thrown away and built again from the disk, just as after a restar
 """
 
 from collections.abc import Iterator
-from itertools import chain
 
 from fusiond.config import Config
 from fusiond.engine.decisions import Reason
@@ -22,7 +21,7 @@ _USAGE_SECONDS = 0.05
 
 
 class LocalLedger:
-    bell = None
+    bell, pace_seconds = None, 0.0
 
     def __init__(self, config: Config, clock: Clock) -> None:
         self._config, self._clock = config, clock
@@ -39,14 +38,9 @@ class LocalLedger:
         store.begin_run(policy, self._clock.boot_id, self._clock.boot_offset)
         head = store.head()
         last_policy = head.policy or policy.hash
-        entries = store.entries(head.until - Engine(store.policy(last_policy)).memory_seconds)
-        first = next(entries, None)
-        sequencer = self._sequencer = Sequencer(
-            policy, store.policy, first.policy if first else last_policy
-        )
-        # Whatever these entries decide is stored already.
-        for entry in chain([first] if first else [], entries):
-            sequencer.apply(entry)
+        memory = Engine(store.policy(last_policy)).memory_seconds
+        sequencer = self._sequencer = Sequencer(policy, store.policy)
+        sequencer.rebuild(store.entries(head.until - memory))
         sequencer.now, sequencer.until = head.now, head.until
         sequencer.next_row, sequencer.next_id = head.next_row, head.next_id
         self._lockouts = sequencer.timeline.lockouts = Lockouts(store.lockouts())

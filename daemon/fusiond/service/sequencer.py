@@ -1,12 +1,13 @@
 """Numbers and applies a timeline's entries: what a single daemon and a partition's owner share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from fusiond import limits
 from fusiond.engine.batch import Batch
 from fusiond.engine.decisions import Decisions, Reason
 from fusiond.engine.engine import Engine, Usage
 from fusiond.engine.policy import Policy
+from fusiond.engine.recovery import condensed
 from fusiond.engine.timeline import Applied, Entry, Timeline
 
 PAGE_LENGTH = 2_000
@@ -17,12 +18,9 @@ Voids = list[tuple[Reason, list[int]]]
 
 
 class Sequencer:
-    def __init__(
-        self, policy: Policy, policies: Callable[[str], Policy], first_policy: str | None
-    ) -> None:
-        self._policy = policy
-        self.timeline = Timeline(policies, first_policy or policy.hash)
-        self.timeline.lockouts = None
+    def __init__(self, policy: Policy, policies: Callable[[str], Policy]) -> None:
+        self._policy, self._policies = policy, policies
+        self.timeline, self._blank = Timeline(policies, policy.hash), True
         self.now = self.until = 0.0
         self.next_row, self.next_id = 0, 1
         self._valid_keys: set[str] | None = None  # set while the open windows await a check
@@ -59,8 +57,14 @@ class Sequencer:
             voids=voids,
         )
 
+    def rebuild(self, entries: Iterable[Entry]) -> None:
+        """From stored entries, whose decisions are stored too. Set the counters afterwards."""
+        for entry in condensed(entries, self._policies):
+            if self._blank:
+                self.timeline, self._blank = Timeline(self._policies, entry.policy), False
+            self.timeline.apply(entry)
+
     def apply(self, entry: Entry) -> Applied:
-        """A new entry, or a stored one again to rebuild the open windows."""
         applied = self.timeline.apply(entry)
         self.now, self.until = entry.now, entry.until
         self.next_row = entry.first_row + len(entry.batch)

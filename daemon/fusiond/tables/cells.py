@@ -100,6 +100,13 @@ def times(sheet: Sheet, name: str) -> Floats:
         seconds = numbers(sheet, name)
         if (far := abs(seconds) > _LATEST_TIME).any():
             raise _complaint(sheet, name, pl.Series(far), "which is too large to be seconds")
+        if (
+            ((seconds > 40_000) & (seconds < 55_000)).all()
+            and 0 < np.ptp(seconds) < 400
+            and (seconds.round(3) != seconds).any()
+        ):
+            problem = "which may be a spreadsheet's days: save it as dates, or as seconds from 0"
+            raise _complaint(sheet, name, pl.Series([True]), problem)
         return seconds
     text = _tidy(sheet.cells[name]).str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r"Z$", "+00")
 

@@ -176,8 +176,7 @@ def _wide_experts(sheet: Sheet, wanted: Wanted) -> list[str]:
         if (
             stem in skipped
             or column in skipped
-            or stem in experts
-            or (dot and measure in _MEASURES)
+            or (measure in _MEASURES if dot else stem in experts)
         ):
             continue
         if known is not None and stem in known and not dot:
@@ -195,12 +194,14 @@ def _wide_experts(sheet: Sheet, wanted: Wanted) -> list[str]:
             log.warning("%s: column %s only counts rows, and is left out", sheet.path, column)
         else:
             experts[column.partition(":")[0]] = None
+    if not len(sheet.cells):
+        raise InputError(f"{sheet.path} has a header and no rows")
     if not experts:
         named = "" if wanted.experts is None else f" for {', '.join(wanted.experts)}"
         raise InputError(f"{sheet.path} has no column of scores{named}")
     if len(experts) > MAX_EXPERTS:
         raise InputError(f"{sheet.path} has more than {MAX_EXPERTS} experts")
-    return list(experts)
+    return sorted(experts)
 
 
 def _counts_rows(sheet: Sheet, column: str) -> bool:

@@ -42,8 +42,10 @@ def read_sheet(path: Path) -> Sheet:
     stream = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     try:
         lines = [stream.readline(_LONGEST_LINE) for _ in range(_SAMPLE_LINES)]
-        if any(len(line) == _LONGEST_LINE or "\0" in line for line in lines):
-            raise InputError(f"{path} is not a CSV file in UTF-8, or has a line over 16 MiB")
+        for number, line in enumerate(lines, 1):
+            if len(line) == _LONGEST_LINE or "\0" in line:
+                cause = "a NUL byte: save it as CSV UTF-8" if "\0" in line else "over 16 MiB"
+                raise InputError(f"{path}, line {number}: {cause}")
         separator, skip, names = _layout(path, lines)
         if len(names) > limits.MAX_TABLE_COLUMNS:
             raise InputError(f"{path} has more than {limits.MAX_TABLE_COLUMNS} columns")
@@ -97,7 +99,9 @@ def _layout(path: Path, lines: list[str]) -> tuple[str, int, list[str]]:
             numbers = any(_NUMBER.fullmatch(cell) for cells in below[:5] for cell in cells)
             if any(map(_NUMBER.fullmatch, names)) and known < 2:
                 continue
-            if (known or numbers) and (separator != " " or (known and "#" not in names)):
+            if (known or numbers) and (
+                separator != " " or (known and set(names).isdisjoint("#,;|"))
+            ):
                 alike = sum(len(cells) == len(names) for cells in below) / max(len(below), 1)
                 rank = (len(names) > 1 and alike > 0.5, known, sum(map(bool, names)), number)
                 if best is None or rank > best[0]:

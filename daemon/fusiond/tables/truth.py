@@ -37,6 +37,11 @@ class Labelled:
     facts: dict[str, Coded]  # claim, subject and groups
 
 
+def verification_label(name: str) -> int:
+    word = name.lower()
+    return _MEANING.get(word, _MEANING.get("".join(c for c in word if c not in " -_"), UNKNOWN))
+
+
 def row_labels(table: Table, policy: Policy) -> Ints:
     labels, subject = table.facts.get("label"), table.facts.get("subject")
     if labels is None and subject is not None and policy.identifies:
@@ -47,18 +52,18 @@ def row_labels(table: Table, policy: Policy) -> Ints:
         claimed, real = np.split(Coded.join([claim, subject]).codes, 2)
         return np.where((claimed < 0) | (real < 0), UNKNOWN, claimed == real)
     classes = policy.fusion.classes
-    meaning = {name.lower(): n for n, name in enumerate(classes)} if policy.identifies else _MEANING
+    place = {name.lower(): n for n, name in enumerate(classes)} | {
+        c: n for n, c in enumerate(classes)
+    }
     meant = []
     for code, name in enumerate(labels.names):
-        word = name.lower()
-        if word not in meaning and not policy.identifies:
-            word = "".join(c for c in word if c not in " -_")
-        if word not in meaning and (uses := labels.codes == code).any():
+        named = place.get(name, place.get(name.lower(), UNKNOWN))
+        meant.append(named if policy.identifies else verification_label(name))
+        if meant[-1] == UNKNOWN and (uses := labels.codes == code).any():
             hint = suggestion(name, classes[:50] if policy.identifies else LABELS)
             raise InputError(
                 f"{table.where(int(uses.argmax()))}: unknown label {name[:64]!r}: {hint}"
             )
-        meant.append(meaning.get(word, UNKNOWN))
     return np.array([*meant, UNKNOWN], np.int16).take(labels.codes)
 
 

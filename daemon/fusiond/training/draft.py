@@ -54,7 +54,7 @@ def draft_policy(table: Table, settings: Settings, options: Options) -> Policy:
     attacks = verifies and (row_labels(table, Policy({"any": Expert()})) == ATTACK).any()
     experts: dict[str, dict[str, Any]] = {}
     modelled = []
-    for name in sorted(seen, key=[*file.experts, *seen].index):
+    for name in sorted(seen, key=[*file.experts, *sorted(seen)].index):
         given = file.experts.get(name, Expert())
         role = roles.get(name, "liveness" if given.role == "liveness" else "matcher")
         expert = experts[name] = asdict(given) | {"role": role, "weight": None}

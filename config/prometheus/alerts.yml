@@ -1,0 +1,82 @@
+# docs/operations.md says what to do about each.
+groups:
+  - name: fusiond
+    rules:
+      - alert: FusiondDown
+        expr: up{job="fusiond"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped"
+      - alert: FusiondNotReady
+        expr: fusiond_ready == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} acknowledges nothing: its loop or its store has stopped"
+      - alert: FusiondBacklog
+        expr: fusiond_backlog_seconds > 2
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is behind its senders"
+      - alert: FusiondSensorSilent
+        expr: min without (instance) (fusiond_sensor_silent_seconds) > 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.expert }} sensor of key {{ $labels.key }} is silent"
+      - alert: FusiondSensorLost
+        expr: sum without (instance) (fusiond_sensors_connected) < floor(quantile_over_time(0.5, sum without (instance) (fusiond_sensors_connected)[6h:1m]))
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Fewer {{ $labels.expert }} sensors are connected than usual"
+      - alert: FusiondExpertGated
+        expr: rate(fusiond_gated_observations_total[10m]) / rate(fusiond_observations_total[10m]) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a quarter of {{ $labels.expert }} is gated"
+      - alert: FusiondExpertDrift
+        expr: fusiond_expert_drift_ratio > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.expert }} no longer scores as it did in training"
+      - alert: FusiondExpertDisagrees
+        expr: rate(fusiond_expert_disagreements_total[30m]) / rate(fusiond_expert_comparisons_total[30m]) > 0.3
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.expert }} often contradicts the other matchers"
+      - alert: FusiondManyUndecided
+        expr: sum without (outcome, reason) (rate(fusiond_decisions_total{outcome="undecided",reason!="window_empty"}[10m])) / sum without (outcome, reason) (rate(fusiond_decisions_total[10m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a quarter of the windows on {{ $labels.instance }} are undecided"
+      - alert: FusiondLockouts
+        expr: increase(fusiond_decisions_total{reason="locked_out"}[10m]) > 10
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Locked-out claims keep trying on {{ $labels.instance }}"
+      - alert: FusiondRefusals
+        expr: rate(fusiond_refusals_total{code!="gap"}[5m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing input as {{ $labels.code }}"
+      - alert: FusiondUnknownKeys
+        expr: increase(fusiond_refused_handshakes_total[10m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "An unknown key is knocking at {{ $labels.instance }}"
+      - alert: FusiondPartitionsUnowned
+        expr: sum by (job) (fusiond_cluster_partitions_owned) < max by (job) (fusiond_cluster_partitions)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Some of the cluster's partitions have no owner"

@@ -1,0 +1,122 @@
+"""Each example, as documented, against a real daemon on its shipped policy."""
+
+import json
+import os
+import pty
+import select
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from commands import ROOT, needs, run
+from fusiond_client.testing import ThrowawayDaemon
+from rig import free_ports
+
+EXAMPLES = ROOT / "clients/examples"
+
+
+@contextmanager
+def serving(policy, monkeypatch):
+    with ThrowawayDaemon((ROOT / "config" / policy).read_text()) as daemon:
+        monkeypatch.setenv("FUSIOND_ENDPOINT", daemon.endpoint)
+        yield daemon
+
+
+@contextmanager
+def started(script, *arguments, **options):
+    command = ["node" if script.endswith(".js") else sys.executable, EXAMPLES / script, *arguments]
+    with subprocess.Popen(command, text=True, **{"stdout": subprocess.PIPE} | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_the_door(monkeypatch):
+    policy = (ROOT / "config/door.toml").read_text().replace("seconds = 3.0", "seconds = 60")
+    with ThrowawayDaemon(policy) as daemon:
+        monkeypatch.setenv("FUSIOND_ENDPOINT", daemon.endpoint)
+        with started("door/controller.py") as controller:
+            assert "watching" in controller.stdout.readline()
+            for number, (visitor, shown, line) in enumerate(
+                [
+                    ("ann", "live", "open for 'ann'"),
+                    ("eve", "live", "below_threshold"),
+                    ("ann", "photo", "liveness_failed"),
+                ]
+            ):
+                attempt = f"door-1/{number}"
+                with (
+                    started("door/matcher.py", attempt, "ann", visitor),
+                    started("door/liveness.py", attempt, shown),
+                ):
+                    assert line in controller.stdout.readline()
+
+
+def test_the_pipe(monkeypatch):
+    with serving("pair.toml", monkeypatch) as daemon, daemon.reader() as reader:
+        with started("pipe.py", "face", stdin=subprocess.PIPE, stderr=subprocess.PIPE) as pipe:
+            lines = '{"attempt": "a", "score": 0.9}\nnot json\n\n{"attempt": "a", "score": 0.7}\n'
+            errors = pipe.communicate(lines, 60)[1]
+        assert (pipe.returncode, errors[:7]) == (1, "line 2:")
+        assert reader.wait_for("a").experts["face"].pooled == 0.8
+
+
+def test_typing_locks_when_the_rhythm_changes(monkeypatch):
+    keyboard, terminal = pty.openpty()
+    screen = bytearray()
+
+    def type_keys(count, gap):
+        # Real time, since the rhythm is the input.
+        for _ in range(count):
+            os.write(keyboard, b"x")
+            select.select([], [], [], gap)
+            while select.select([keyboard], [], [], 0)[0]:
+                screen.extend(os.read(keyboard, 1000))
+            if b"LOCKED" in screen:
+                return
+
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with serving("typing.toml", monkeypatch), started("typing_lock.py", "20", **streams):
+        assert b"Type" in os.read(keyboard, 1000)
+        type_keys(60, 0.05)
+        assert (b"Enrolled" in screen, b"LOCKED" in screen) == (True, False)
+        type_keys(50, 0.3)
+    os.close(keyboard)
+    os.close(terminal)
+    assert b"not your rhythm" in screen
+
+
+@needs("node")
+@pytest.mark.skipif(
+    not (EXAMPLES / "node/node_modules").exists(),
+    reason="needs npm install in clients/examples/node",
+)
+@pytest.mark.parametrize("keyed", [False, True])
+def test_node(monkeypatch, tmp_path, keyed):
+    settings = f'metrics = ""\nendpoint = "tcp://127.0.0.1:{free_ports(1)[0]}"'
+    daemon = ThrowawayDaemon((ROOT / "config/pair.toml").read_text(), daemon=settings)
+    scope = ["--expert", "face", "--expert", "voice", "--write", "n/", "--read", "n/"]
+    run("keys", "add", "node", "-c", daemon.config, *scope, "-o", tmp_path / "key")
+    monkeypatch.setenv(
+        *(
+            ("FUSIOND_CREDENTIALS", str(tmp_path / "key"))
+            if keyed
+            else ("FUSIOND_ENDPOINT", daemon.endpoint)
+        )
+    )
+    with daemon, started("node/reader.js") as reader:
+        with (
+            started("node/expert.js", "face", "n/1", "0.9", "0.8") as face,
+            started("node/expert.js", "voice", "n/1", "0.7") as voice,
+        ):
+            assert (face.wait(60), voice.wait(60)) == (0, 0)
+        assert json.loads(reader.stdout.readline()) == {
+            "attempt": "n/1",
+            "outcome": "accept",
+            "open": True,
+        }
+        with started("node/expert.js", "face", "n/2", "7") as wrong:
+            assert wrong.wait(60) == 1

@@ -1,0 +1,16 @@
+import re
+
+from commands import json_from, run
+
+
+def test_the_demo_shows_the_gate_catching_a_fault(tmp_path):
+    output = run("demo", "--seconds", 0, "--save", tmp_path / "demo.csv").stdout
+    rows = {
+        name.strip(): (float(a), float(b))
+        for name, a, b in re.findall(r"(.+?) +([\d.]+)% +([\d.]+)%", output)
+    }
+    gated, ungated = rows["fused, with the gate"], rows["fused, without the gate"]
+    assert gated[0] < rows["single frames"][0] / 3
+    assert gated[1] < ungated[1] / 2
+    assert all(words in output for words in ("CC BY 4.0", "simulated", "low gated"))
+    assert json_from("eval", tmp_path / "demo.csv")["windows"]["genuine"] == 370
