@@ -33,8 +33,8 @@ MAX_PAGE_BYTES = 2 << 20
 SENDER_IDLE_SECONDS = 3_600.0
 
 # One turn of the loop takes this much at most, which bounds the time between commits.
-TURN_MESSAGES = 16_384
-TURN_BYTES = 3 << 20
+TURN_MESSAGES = 32_768
+TURN_BYTES = 6 << 20
 TURN_ROWS_JUDGED = 500_000
 TURN_WINDOWS_RELEASED = 50_000
 TURN_READ_SECONDS = 0.025

@@ -1,11 +1,12 @@
 """Gathers one turn's observations into a batch, and remembers which message each row came in.
 
-This is the hot path. Single observations are only put on a list, and become columns together.
+This is the hot path. Single observations are only put on a list, and become columns a run at a
+time, while they are still in the processor's cache.
 """
 
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from operator import itemgetter
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusiond.engine.arrays import Bools, Column, Floats, Ints, ranges, starts_of
+from fusiond.engine.arrays import Bools, Column, Floats, Ints, starts_of
 from fusiond.engine.batch import Batch, Coded
 from fusiond.service.messages import NUMBER_FIELDS, Many, Single
 from fusiond_client.wire import MAX_BATCH_LENGTH
@@ -24,11 +25,26 @@ _TEXT_FIELDS = ("attempt", "expert", "claim", "version", "key")
 _ABSENT: dict[str, Any] = dict.fromkeys(_TEXT_FIELDS, np.int32(-1)) | {"end": np.False_}
 
 
-class Origin(NamedTuple):
+class Source(NamedTuple):
     peer: Peer
     sender: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Piece:
+    """A batch, the good rows of one that was taken apart, or a run of single observations."""
+
+    columns: dict[str, Any]  # each a column, or one value for all the rows
+    length: int
+    sources: list[Source]  # like `seqs`: one for a batch, and for a run one for each row
+    seqs: Ints  # 0 for none
+    places: Sequence[int] | None  # of the rows in their batch
+
+
+class Origin(NamedTuple):
+    peer: Peer
     seq: int | None
-    message: int  # tells apart messages that have no seq
+    message: object  # tells apart messages that have no seq
     row: int | None  # its place in a batch
 
 
@@ -73,24 +89,32 @@ class Collector:
     def __init__(self, classes: int) -> None:
         self._classes = classes
         self.singles: list[Single] = []
-        self.single_peers: list[Peer] = []
-        self._taken_apart: dict[int, tuple[int, int]] = {}  # single: its message, and its row
-        # Each batch: how many singles came before it, its length, and its origin.
-        self._batches: list[tuple[int, int, Origin]] = []
-        self._pieces: list[dict[str, Any]] = []
+        self.single_sources: list[Source] = []
+        self._pieces: list[_Piece] = []
         self._interners = {name: _Interner() for name in _TEXT_FIELDS}
-        self._order: Ints | None = None
 
-    def add_rows(self, peer: Peer, rows: dict[int, Single]) -> None:
+    def end_run(self) -> None:
+        """Turn the singles so far into columns."""
+        if singles := self.singles:
+            sources, seqs = self.single_sources.copy(), np.array([m.seq or 0 for m in singles])
+            self._pieces.append(
+                _Piece(self._columns(singles, sources), len(singles), sources, seqs, None)
+            )
+            singles.clear()
+            self.single_sources.clear()
+
+    def add_rows(self, source: Source, seq: int | None, rows: dict[int, Single]) -> None:
         """The good rows of a batch that had to be taken apart."""
-        message = len(self.singles)
-        for row, single in rows.items():
-            self._taken_apart[len(self.singles)] = message, row
-            self.singles.append(single)
-            self.single_peers.append(peer)
+        self.end_run()
+        if rows:
+            columns = self._columns(list(rows.values()), [source] * len(rows))
+            self._pieces.append(
+                _Piece(columns, len(rows), [source], np.array([seq or 0]), list(rows))
+            )
 
     def add_batch(self, peer: Peer, message: Many, length: int) -> None:
         """A batch whose lists are all of this length."""
+        self.end_run()
         piece: dict[str, Any] = {"key": self._interners["key"].code_of[peer[0]]} if peer[0] else {}
         for name in ("attempt", "expert", "claim", "version"):
             if (text := getattr(message, name)) is not None:
@@ -107,60 +131,57 @@ class Collector:
             piece["posterior"] = _numbers(message.posterior).reshape(length, self._classes)
         elif message.posterior is not None:
             piece |= self._posteriors(message.posterior)
-        origin = Origin(peer, message.sender, message.seq, -1 - len(self._batches), 0)
-        self._batches.append((len(self.singles), length, origin))
-        self._pieces.append(piece)
+        source, seq = Source(peer, message.sender), np.array([message.seq or 0])
+        self._pieces.append(_Piece(piece, length, [source], seq, range(length)))
 
     def finish(self) -> Collected | None:
-        pieces, sizes = self._pieces, [length for _, length, _ in self._batches]
-        if self.singles:
-            pieces, sizes = [*pieces, self._singles_piece()], [*sizes, len(self.singles)]
-            self._order = self._arrival_order()
-        if not pieces:
+        self.end_run()
+        if not self._pieces:
             return None
+        pieces, sizes = [p.columns for p in self._pieces], [p.length for p in self._pieces]
         columns: dict[str, Any] = {}
         for name in {"score"}.union(*pieces):
             column = self._join(name, [piece.get(name) for piece in pieces], sizes)
-            column = column if self._order is None else column[self._order]
             columns[name] = self._interners[name].coded(column) if name in _TEXT_FIELDS else column
         extra = [columns.pop(name, None) for name in ("time", "version", "misshapen")]
         return Collected(Batch(**columns), *extra)
 
     def peers(self) -> set[Peer]:
-        return {*self.single_peers, *(origin.peer for _, _, origin in self._batches)}
+        return {source.peer for piece in self._pieces for source in piece.sources}
 
-    def origins(self, rows: Ints) -> list[Origin]:
+    def origins(self, rows: Ints) -> Iterator[Origin]:
         """Where these rows of the finished batch came from."""
-        rows = rows if self._order is None else self._order[rows]
-        starts = np.cumsum([0, *(length for _, length, _ in self._batches)])
-        pieces = starts.searchsorted(rows, "right") - 1
-        origins = []
-        for piece, row in zip(pieces.tolist(), (rows - starts[pieces]).tolist(), strict=True):
-            if piece < len(self._batches):
-                origins.append(self._batches[piece][2]._replace(row=row))
-            else:
-                single, place = self.singles[row], self._taken_apart.get(row, (row, None))
-                origins.append(Origin(self.single_peers[row], single.sender, single.seq, *place))
-        return origins
+        starts = starts_of(np.array([piece.length for piece in self._pieces]))
+        numbers = starts.searchsorted(rows, "right") - 1
+        for number, row in zip(numbers.tolist(), (rows - starts[numbers]).tolist(), strict=True):
+            piece = self._pieces[number]
+            message, place = (row, None) if piece.places is None else (0, piece.places[row])
+            yield Origin(
+                piece.sources[message].peer,
+                int(piece.seqs[message]) or None,
+                (number, message),
+                place,
+            )
 
     def provenance(self, rows: Bools) -> tuple[Coded, Ints]:
         """For these rows of the finished batch: key and sender, and the place in its stream."""
-        origins = [(origin.peer, origin.sender, origin.seq) for _, _, origin in self._batches]
-        origins += [
-            (p, m.sender, m.seq) for p, m in zip(self.single_peers, self.singles, strict=True)
-        ]
-        sizes = np.array([length for _, length, _ in self._batches] + [1] * len(self.singles))
-        senders = Coded.of(
-            [f"{peer[0]}/{sender}" if seq else None for peer, sender, seq in origins]
-        )
-        first = np.array([seq or 0 for _, _, seq in origins]) * MAX_BATCH_LENGTH
-        for single, (_, row) in self._taken_apart.items():
-            first[len(self._batches) + single] += row
-        index = rows if self._order is None else self._order[rows]
-        return Coded(senders.names, senders.codes.repeat(sizes)[index]), ranges(first, sizes)[index]
+        interner, senders, places = _Interner(), [], []
+        for piece in self._pieces:
+            names = {
+                s: None if s.sender is None else f"{s.peer[0]}/{s.sender}"
+                for s in set(piece.sources)
+            }
+            codes = interner.codes(list(map(names.__getitem__, piece.sources)))
+            senders.append(np.broadcast_to(codes, piece.length))
+            within = (
+                np.arange(piece.length)
+                if type(piece.places) is range
+                else np.array(piece.places or 0)
+            )
+            places.append(piece.seqs * MAX_BATCH_LENGTH + within)
+        return interner.coded(np.concatenate(senders)[rows]), np.concatenate(places)[rows]
 
-    def _singles_piece(self) -> dict[str, Any]:
-        singles = self.singles
+    def _columns(self, singles: list[Single], sources: list[Source]) -> dict[str, Any]:
         # Spelled out, since a comprehension reads an attribute twice as fast as `attrgetter`.
         lists: dict[str, list[Any]] = {
             "attempt": [m.attempt for m in singles],
@@ -174,7 +195,8 @@ class Collector:
             "time": [m.time for m in singles],
             "end": [m.end for m in singles],
             "posterior": [m.posterior for m in singles],
-            "key": [peer[0] or None for peer in self.single_peers],
+            # A run comes from one socket, so all of it has keys or none.
+            "key": [source.peer[0] for source in sources] if sources[0].peer[0] else [None],
         }
         piece: dict[str, Any] = {}
         for name, values in lists.items():
@@ -210,14 +232,3 @@ class Collector:
                 for part, is_column, size in zip(parts, whole, sizes, strict=True)
             ]
         )
-
-    def _arrival_order(self) -> Ints | None:
-        """The singles are joined on after the batches. This puts them back in between."""
-        if not self._batches:
-            return None
-        singles_before, lengths = np.array([batch[:2] for batch in self._batches]).T
-        runs = np.diff(singles_before, prepend=0, append=len(self.singles))
-        sizes, starts = np.empty((2, 2 * len(lengths) + 1), np.intp)
-        sizes[::2], sizes[1::2] = runs, lengths
-        starts[::2], starts[1::2] = lengths.sum() + starts_of(runs), starts_of(lengths)
-        return ranges(starts, sizes)

@@ -30,7 +30,8 @@ from fusiond_client.wire import Code
 log = logging.getLogger("fusiond")
 
 _CHORE_SECONDS = 0.2
-_GATHER_SECONDS = 0.008  # under load, how long a turn goes on taking messages
+# Under load, how long a turn waits for more messages, and how long it takes those already queued.
+_GATHER_SECONDS, _BACKLOG_GATHER_SECONDS = 0.004, 0.025
 _READERS_SHARE = 0.1  # of the time, while observations are waiting
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -95,6 +96,8 @@ class Daemon:
                 sources = self._sockets.wait(early if turn.loaded else 0)
             elif turn.loaded and now - began <= _GATHER_SECONDS:
                 sources = self._sockets.wait(0.001)
+            elif turn.loaded and now - began <= _BACKLOG_GATHER_SECONDS:
+                sources = self._sockets.wait(0)
             else:
                 break
         self._backlogged = bool(sources) and turn.loaded

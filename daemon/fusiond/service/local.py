@@ -146,6 +146,7 @@ class LocalLedger:
             "pages", now - keep.decision_days * DAY, keep.decision_megabytes * MEGABYTE, now
         )
         self.pruned_position = store.head().pruned_id
+        store.checkpoint()
         return more
 
     def gauges(self) -> Gauges:

@@ -137,10 +137,12 @@ class Sockets:
     def _keyed_messages(self) -> Iterator[tuple[Peer, bytes]]:
         """Only each message's User-Id says who sent it. Peers that pick their own routing ids
         are ignored, since one could pick up the replies meant for another that has just left."""
+        peer: Peer = (REMOVED, b"")
         try:
             while True:
                 routing_id, frame = self._keyed.recv(_NOBLOCK), self._keyed.recv(copy=False)
-                peer = self._keyring.id_of.get(str(frame.get("User-Id")), REMOVED), routing_id
+                sent_by = self._keyring.id_of.get(str(frame.get("User-Id")), REMOVED), routing_id
+                peer = peer if peer == sent_by else sent_by  # the same object is quicker to match
                 if not _made_by_zeromq(routing_id):
                     self._skip_rest(self._keyed)
                     self.handshakes_refused += 1

@@ -16,7 +16,7 @@ from fusiond.engine.policy import Policy
 from fusiond.errors import StoreError
 from fusiond.service import messages, screening
 from fusiond.service.batches import batch_length, take_apart
-from fusiond.service.collector import Collector, Peer
+from fusiond.service.collector import Collector, Peer, Source
 from fusiond.service.keys import Key
 from fusiond.service.ledger import Ledger, Submission
 from fusiond.service.messages import Many, Refusal, Request, Single
@@ -27,6 +27,7 @@ from fusiond_client.wire import MAX_ID_BYTES, MAX_MESSAGE_BYTES, Code
 _decode_single = msgspec.msgpack.Decoder(Single).decode
 _decode_many = msgspec.msgpack.Decoder(Many).decode
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_RUN_MESSAGES = 1_024  # from one socket, before the other has its go
 UNAVAILABLE = Refusal(Code.UNAVAILABLE, "the store cannot be written; send this again later")
 
 Reply = tuple[Peer, dict[str, Any]]
@@ -37,6 +38,8 @@ class _Stream:
     """A sender's progress in this turn."""
 
     peer: Peer
+    sender: str
+    source: Source
     stored: int
     expected: int
     repeated: bool = False
@@ -68,15 +71,14 @@ class Turn:
 
     def take(self, source: Iterable[tuple[Peer, bytes]]) -> None:
         """Take a share of the turn from one socket. The loop is laid out for single messages."""
-        add, add_peer = self._collector.singles.append, self._collector.single_peers.append
+        add, add_source = self._collector.singles.append, self._collector.single_sources.append
         room, row_bytes = limits.TURN_BYTES // 8, self._classes * 8
         last_peer, key, taken = None, "", 0
-        streams = self._streams[key]
-        for peer, frame in islice(source, limits.TURN_MESSAGES // 8):
-            taken += 1
+        streams, stream = self._streams[key], None
+        for taken, (peer, frame) in enumerate(islice(source, _RUN_MESSAGES), 1):  # noqa: B007
             if peer is not last_peer:
                 last_peer, key = peer, peer[0]
-                streams = self._streams[key]
+                streams, stream = self._streams[key], None
             room -= (size := len(frame)) + row_bytes
             if key and not self._key_may_send(peer, size):
                 pass
@@ -88,16 +90,19 @@ class Turn:
                 except _UNDECODABLE:
                     room -= max(0, self._take_other(peer, frame) * row_bytes - size)
                 else:
-                    stream = streams.get(single.sender)
+                    if stream is None or single.sender != stream.sender:
+                        stream = streams.get(single.sender)
+                        stream = stream if stream and stream.peer == peer else None
                     if stream is not None and single.seq == stream.expected:
                         stream.expected += 1
                         add(single)
-                        add_peer(peer)
+                        add_source(stream.source)
                     elif self._is_next(peer, single.sender, single.seq):
                         add(single)
-                        add_peer(peer)
+                        add_source(Source(peer, single.sender))
             if room <= 0:
                 break
+        self._collector.end_run()
         self.messages += taken
         self._bytes += limits.TURN_BYTES // 8 - room
 
@@ -148,7 +153,7 @@ class Turn:
         except Refusal as refusal:
             self._refuse(peer, refusal, seq)
             return 0
-        self._collector.add_rows(peer, good)
+        self._collector.add_rows(Source(peer, sender), seq, good)
         for (code, text), rows in bad.items():
             self._refuse(peer, Refusal(code, text), seq, rows)
         # Taking a batch apart is slow, so each row counts for many.
@@ -170,7 +175,7 @@ class Turn:
         stream = self._streams[key].get(sender) or self._open_stream(peer, sender, seq)
         if stream is None:
             return False
-        stream.peer = peer
+        stream.peer, stream.source = peer, Source(peer, sender)
         if seq == stream.expected:
             stream.expected += 1
             return True
@@ -207,7 +212,9 @@ class Turn:
                 self._hold_back(peer, sender, refusal, seq)
                 return None
             self._new_senders[key] += 1
-        stream = self._streams[key][sender] = _Stream(peer, stored, stored + 1)
+        stream = self._streams[key][sender] = _Stream(
+            peer, sender, Source(peer, sender), stored, stored + 1
+        )
         return stream
 
     def _hold_back(

@@ -79,7 +79,7 @@ def connect(state_dir: Path, *, create: bool = False) -> sqlite3.Connection:
         connection = sqlite3.connect(path, isolation_level=None, timeout=2.0)
         connection.executescript(
             "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
-            "PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 16777216;"
+            "PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 16777216;"
         )
     return connection
 

@@ -151,11 +151,15 @@ class SqliteStore:
         # SQLite has no queue for its lock, so a running daemon needs a gap to get it.
         time.sleep(2 * (time.monotonic() - began))
 
+    def checkpoint(self) -> None:
+        """Between commits, so that seldom one has to do it with a reply waiting."""
+        self.query("PRAGMA wal_checkpoint(PASSIVE)")
+
     def empty_log(self) -> bool:
         """Fold the write-ahead log into the file and cut it to nothing, unless it is in use."""
         # Waiting here for a reader would keep the daemon from writing.
         self.query("PRAGMA busy_timeout = 20")
-        self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        self.checkpoint()
         return not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
     def start_afresh_if_restored(self, wall: float) -> None:

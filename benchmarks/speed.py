@@ -1,0 +1,35 @@
+"""Prints the table of docs/speed.md.   Usage: speed.py [PART ...]
+
+Every run's decisions are checked, and a wrong one ends the benchmark. Rates in M/s are millions
+of observations per CPU-second of the server, unless a part says otherwise.
+"""
+
+import resource
+import sys
+
+import zmq
+
+import offline
+import streaming
+import waiting
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        *(streaming.plain, streaming.shapes, streaming.bytewax, streaming.client),
+        *(streaming.policies, streaming.sliding, streaming.widths, streaming.readers),
+        *(streaming.cluster, waiting.latency, waiting.memory, waiting.start, waiting.imports),
+        *(offline.tables, offline.training, offline.history),
+    )
+}
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - PARTS.keys():
+        sys.exit(f"{__doc__}\nThe parts are: {' '.join(PARTS)}")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
+    zmq.Context.instance().set(zmq.MAX_SOCKETS, 4000)
+    print("| Path | Measured |\n|---|---|")
+    for name in sys.argv[1:] or PARTS:
+        for row in PARTS[name]():
+            print("| {} | {} |".format(*row), flush=True)
