@@ -10,6 +10,7 @@ import sys
 import zmq
 
 import offline
+import publishing
 import streaming
 import waiting
 
@@ -17,6 +18,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(streaming.plain, streaming.shapes, streaming.bytewax, streaming.client),
+        publishing.publishing,
         *(streaming.policies, streaming.sliding, streaming.widths, streaming.readers),
         *(streaming.cluster, waiting.latency, waiting.memory, waiting.start, waiting.imports),
         *(offline.tables, offline.training, offline.history),

@@ -161,21 +161,20 @@ def policies():
 
 
 def sliding():
-    """Frames come in step with the clock, so that each window is as full as an attempt's."""
+    """Each row is judged ten times, and all eleven decisions on each attempt are read."""
     base = median(measure(BATCHED) for _ in range(3))
-    load = Load(waves=1, frames=60, seconds=2, window='kind = "sliding"\nhop_seconds = 0.2')
-    messages, seconds = load.messages(), load.seconds * load.frames / BATCHED.frames
+    load = replace(BATCHED, window='kind = "sliding"\nhop_seconds = 0.4')
+    messages = load.messages()
     with (
         serving(load) as server,
         dealer(server.endpoint) as sender,
         dealer(server.endpoint) as reader,
     ):
-        before, began = server.cpu_seconds(), time.monotonic()
-        for number, message in enumerate(messages):
-            time.sleep(max(0, began + seconds * number / len(messages) - time.monotonic()))
+        before = server.cpu_seconds()
+        for message in messages:
             sender.send(message)
         live, after, ended = [], 0, 0
-        while ended < load.attempts:
+        while ended < load.attempts * load.waves:
             reply = ask(reader, {"read": {"after": after, "wait_seconds": 1}})
             live += [(d["attempt"], d["score"]) for d in reply["decisions"]]
             after, ended = (

@@ -1,10 +1,9 @@
 """Turns published rows into batch messages."""
 
-from array import array
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from sys import byteorder
 from typing import Any
 
 import msgpack
@@ -12,8 +11,10 @@ import msgpack
 from fusiond_client.link import Message
 from fusiond_client.wire import MAX_MESSAGE_BYTES
 
-# The capture time on the local clock, attempt, score, claim, and any rarer fields.
-Row = tuple[float, str, float | None, str | None, Message | None]
+# Rows lie end to end in one list, which is quick to add to and leaves the collector no work. Each
+# is its capture time on the local clock, attempt, score, claim, and a dict of rarer fields or None.
+Rows = list[Any]
+ROW_ITEMS = 5
 _ENVELOPE_BYTES = 1_000
 
 
@@ -45,24 +46,23 @@ class Parcel:
 
 
 def _numbers(values: Sequence[Any]) -> object:
-    if byteorder == "little":
-        with suppress(TypeError, OverflowError):
-            return array("d", values).tobytes()
+    with suppress(struct.error, OverflowError):
+        return struct.pack(f"<{len(values)}d", *values)
     return values
 
 
-def parcels(shared: Message, rows: Sequence[Row], clock_offset: float) -> Iterator[Parcel]:
-    captured, attempts, scores, claims, extras = zip(*rows, strict=True)
+def parcels(shared: Message, rows: Rows, clock_offset: float) -> Iterator[Parcel]:
+    captured, attempts, scores, claims, extras = (rows[n::ROW_ITEMS] for n in range(ROW_ITEMS))
     batch = shared | {"attempt": attempts, "score": _numbers(scores)}
     batch["time"] = _numbers([time + clock_offset for time in captured])
-    if any(claim is not None for claim in claims):
+    if [claim for claim in claims if claim is not None]:
         batch["claim"] = claims
     for name in {name for extra in filter(None, extras) for name in extra}:
         values = [extra and extra.get(name) for extra in extras]
         batch[name] = values if name in ("end", "posterior") else _numbers(values)
-    parcel = Parcel(attempts, _pack(batch))
-    if parcel.fits or len(rows) == 1:
+    parcel, half = Parcel(attempts, _pack(batch)), len(attempts) // 2 * ROW_ITEMS
+    if parcel.fits or not half:
         yield parcel
     else:
-        yield from parcels(shared, rows[: len(rows) // 2], clock_offset)
-        yield from parcels(shared, rows[len(rows) // 2 :], clock_offset)
+        yield from parcels(shared, rows[:half], clock_offset)
+        yield from parcels(shared, rows[half:], clock_offset)

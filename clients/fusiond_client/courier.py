@@ -10,7 +10,7 @@ from itertools import islice
 
 import zmq
 
-from fusiond_client.batching import Parcel, Row, parcels
+from fusiond_client.batching import ROW_ITEMS, Parcel, Rows, parcels
 from fusiond_client.clock import local_now
 from fusiond_client.errors import FusiondError, RefusedError
 from fusiond_client.link import Link, Message
@@ -26,7 +26,7 @@ class Courier(threading.Thread):
         super().__init__(name=f"fusiond-{shared['expert']}", daemon=True)
         self._link, self._shared, self._report = link, shared, report
         # Publishers append to this with no lock, which is what keeps publishing cheap.
-        self.rows: list[Row] = []
+        self.rows: Rows = []
         self.rows_in_flight = self.rows_done = 0
         self.progress = threading.Condition()  # guards the two counts, and rows leaving the list
         self.asleep = self.stopping = False
@@ -47,7 +47,7 @@ class Courier(threading.Thread):
     @property
     def pending(self) -> int:
         with self.progress:
-            return len(self.rows) + self.rows_in_flight
+            return len(self.rows) // ROW_ITEMS + self.rows_in_flight
 
     @property
     def obstacle(self) -> str:
@@ -106,8 +106,8 @@ class Courier(threading.Thread):
 
     def _pack(self) -> None:
         with self.progress:
-            rows = self.rows[:MAX_BATCH_LENGTH]
-            self.rows_in_flight += len(rows)
+            rows = self.rows[: MAX_BATCH_LENGTH * ROW_ITEMS]
+            self.rows_in_flight += len(rows) // ROW_ITEMS
             del self.rows[: len(rows)]
         for parcel in parcels(self._shared, rows, self._link.clock.least):
             if parcel.fits:

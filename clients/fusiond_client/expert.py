@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self
 
+from fusiond_client.batching import ROW_ITEMS
 from fusiond_client.clock import local_now
 from fusiond_client.courier import Courier
 from fusiond_client.errors import BufferFullError, FusiondError, RefusedError, UnreachableError
@@ -73,9 +74,12 @@ class Expert:
             extra = {name: value for name, value in given.items() if value is not None}
             extra |= {"end": True} if end else {}
         courier = self._courier
-        if len(self._rows) + courier.rows_in_flight >= self._buffer and not self._make_room():
+        if (
+            len(self._rows) // ROW_ITEMS + courier.rows_in_flight >= self._buffer
+            and not self._make_room()
+        ):
             return
-        self._rows.append((captured, attempt, score, claim, extra))
+        self._rows.extend((captured, attempt, score, claim, extra))
         if courier.asleep:
             courier.wake()
         if self._error:

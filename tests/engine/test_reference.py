@@ -48,3 +48,15 @@ def test_the_rows_behind_a_decision_give_its_score_again(seed):
         again = judge(policy, rows_at(policy, batch, rows_behind(batch, decisions), decisions.rows))
         np.testing.assert_allclose(again.score, decisions.score, atol=1e-12)
         np.testing.assert_array_equal(again.count, decisions.count)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_taking_a_grouped_table_a_few_attempts_at_a_time_changes_nothing(seed, monkeypatch):
+    random = Random(seed)
+    monkeypatch.setattr("fusiond.engine.offline._ROWS_AT_ONCE", 7)
+    for _ in range(30):
+        policy = random_policy(random)
+        rows = sorted(random_rows(random, policy), key=lambda row: row["attempt"])
+        at_once = records(decide(policy, batch_of([row | {"time": 0.0} for row in rows])))
+        untimed = batch_of([{name: row[name] for name in row if name != "time"} for row in rows])
+        assert records(decide(policy, untimed)) == [pytest.approx(d, abs=1e-12) for d in at_once]

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from fusiond.errors import InputError, StoreError
+from fusiond.memory import reuse_freed_memory
 from fusiond.text import printable
 from fusiond_client import FusiondError
 
@@ -27,10 +28,12 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="fusiond")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Fuse streams of biometric scores into decisions."""
     # Our arrays are too narrow for its threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    reuse_freed_memory(16 if context.invoked_subcommand == "serve" else 256)
 
 
 for _module in pkgutil.iter_modules(__path__):

@@ -106,7 +106,10 @@ class Arena:
             for column in self.columns.values():
                 # In place, the allocator remaps pages instead of copying them. No view outlives
                 # a call, so none can be left dangling.
+                # Read-only, numpy does not fill the new part, so unused room costs no memory.
+                column.flags.writeable = False
                 column.resize((self._length, *column.shape[1:]), refcheck=False)
+                column.flags.writeable = True
         return blocks
 
     def _release(self, slots: Ints) -> None:

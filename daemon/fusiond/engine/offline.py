@@ -1,6 +1,7 @@
 """A whole table through the engine, for replay, training and evaluation."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,29 +21,50 @@ from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.engine.policy import Policy
 from fusiond.engine.rows import Rows, opinion_columns
 
-_ROWS_AT_ONCE = 1 << 19
+_ROWS_AT_ONCE = 1 << 18
 
 
 def decide(policy: Policy, batch: Batch) -> Decisions:
     """Every decision on a valid batch, before lockout. Rows with no time arrive at time 0."""
-    engine = Engine(policy)
-    made = [decisions for decisions in _run(engine, batch) if decisions is not None]
-    decisions = Decisions.join(made) if made else engine.nothing()
+    run = _attempt_by_attempt if batch.time is None and _is_grouped(batch) else _in_time
+    made = [decisions for decisions in run(policy, batch) if decisions is not None]
+    decisions = Decisions.join(made) if made else Engine(policy).nothing()
+    if (np.diff(decisions.time) < 0).any():
+        decisions = decisions[decisions.time.argsort(kind="stable")]
     decisions.id = np.arange(1, len(decisions) + 1)
     return decisions
 
 
-def _run(engine: Engine, batch: Batch) -> Iterator[Decisions | None]:
-    for start in range(0, len(batch), _ROWS_AT_ONCE):
-        part = batch[start : start + _ROWS_AT_ONCE] if len(batch) > _ROWS_AT_ONCE else batch
+def _is_grouped(batch: Batch) -> bool:
+    codes = batch.attempt.codes
+    return bool((codes[1:] >= codes[:-1]).all())
+
+
+def _in_time(policy: Policy, batch: Batch, first_row: int = 0) -> Iterator[Decisions | None]:
+    engine = Engine(policy)
+    engine.rows_seen = first_row
+    step = _ROWS_AT_ONCE if len(batch) > 2 * _ROWS_AT_ONCE else len(batch) or 1
+    for start in range(0, len(batch), step):
+        part = batch[start : start + step] if step < len(batch) else batch
         now = 0.0 if part.time is None else float(part.time[-1])
         yield engine.step(part, now, punctual=True).decisions
     yield engine.step(NOTHING, END_OF_TIME, punctual=True).decisions
 
 
-def rows_behind(batch: Batch, decisions: Decisions) -> Ints:
+def _attempt_by_attempt(policy: Policy, batch: Batch) -> Iterator[Decisions | None]:
+    """Attempts share no state, so a few can be seen to their end while they are in the cache."""
+    codes = batch.attempt.codes
+    cuts = np.unique(codes.searchsorted(codes[::_ROWS_AT_ONCE])).tolist()
+    for start, stop in pairwise([*cuts, len(batch)]):
+        yield from _in_time(policy, batch[start:stop], start)
+
+
+def rows_behind(batch: Batch, decisions: Decisions) -> Ints | slice:
     """Which rows of the batch each of its decisions judged, window after window."""
-    codes, attempts = batch.attempt.codes, len(batch.attempt.names)
+    grouped, codes, attempts = _is_grouped(batch), batch.attempt.codes, len(batch.attempt.names)
+    whole = decisions.rows.sum() == len(batch) and len(decisions) == attempts
+    if grouped and whole and (decisions.window == starts_of(decisions.rows)).all():
+        return slice(None)
     order, sizes = grouping_order(codes, attempts), np.bincount(codes, minlength=attempts)
     attempt = codes[decisions.window]
     starts = starts_of(sizes)[attempt]
@@ -52,7 +74,7 @@ def rows_behind(batch: Batch, decisions: Decisions) -> Ints:
     return order[ranges(starts, decisions.rows)]
 
 
-def rows_at(policy: Policy, batch: Batch, index: Ints, sizes: Ints) -> Rows:
+def rows_at(policy: Policy, batch: Batch, index: Ints | slice, sizes: Ints) -> Rows:
     """Those rows as windows of these sizes, to judge again or to learn from."""
     columns: dict[str, Any] = {n: c[index] for n, c in opinion_columns(policy, batch).items()}
     if batch.claim is not None:

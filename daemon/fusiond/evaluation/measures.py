@@ -23,13 +23,13 @@ class Curve:
     def of(cls, genuine: Floats, impostor: Floats) -> Self:
         genuine, impostor = np.sort(genuine), np.sort(impostor)
         # Between two scores of the rarer class, the other's errors only rise in a straight line.
-        marks = np.unique(min(genuine, impostor, key=len))[::-1]
+        marks = np.unique(min(genuine, impostor, key=len))
         marks = marks[marks > -np.inf]
 
         def refused(scores: Floats) -> Floats:
-            at_and_under = np.c_[scores.searchsorted(marks, "right"), scores.searchsorted(marks)]
+            under_and_at = np.c_[scores.searchsorted(marks), scores.searchsorted(marks, "right")]
             never = scores.searchsorted(-np.inf, "right")
-            share: Floats = np.r_[len(scores), at_and_under.ravel(), never] / len(scores)
+            share: Floats = np.r_[len(scores), under_and_at.ravel()[::-1], never] / len(scores)
             return share
 
         return cls(1 - refused(impostor), refused(genuine))

@@ -1,11 +1,11 @@
 """Which of a turn's rows to refuse: the checks that only the wire needs, then the engine's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from fusiond.engine import validity
-from fusiond.engine.arrays import Bools
+from fusiond.engine.arrays import Bools, Ints
 from fusiond.engine.batch import Batch, Coded
 from fusiond.engine.policy import Policy
 from fusiond.engine.validity import Fault
@@ -61,19 +61,23 @@ def _out_of_scope(batch: Batch, keys: Mapping[str, Key]) -> Iterator[Fault]:
         message = "this key may not speak as that expert"
         yield Fault(Code.FORBIDDEN, message, silenced[key, batch.expert.codes])
 
-    # Each attempt is tried once for each key that wrote to it, not once for each row.
-    pairs, which = np.unique(
-        attempt * np.int64(len(scopes)) + key % len(scopes), return_inverse=True
-    )
+    # Each attempt is tried once, for one of the keys that wrote to it. Mostly there is no other.
     prefixes = [scope.write if scope else ("",) for scope in scopes]
-    names = map(batch.attempt.names.__getitem__, (pairs // len(scopes)).tolist())
-    allowed = list(
-        map(str.startswith, names, map(prefixes.__getitem__, (pairs % len(scopes)).tolist()))
-    )
-    if not all(allowed):
-        yield Fault(
-            Code.FORBIDDEN, "this key may not write to that attempt", ~np.array(allowed)[which]
+
+    def allowed(names: Iterable[str], keys: Ints) -> Bools:
+        return np.fromiter(
+            map(str.startswith, names, map(prefixes.__getitem__, keys.tolist())), bool
         )
+
+    tried = np.empty(len(batch.attempt.names), key.dtype)
+    tried[attempt] = key
+    within = allowed(batch.attempt.names, tried).take(attempt)
+    if len(others := (tried.take(attempt) != key).nonzero()[0]):
+        pairs = attempt[others] * np.int64(len(scopes)) + key[others] % len(scopes)
+        pairs, which = np.unique(pairs, return_inverse=True)
+        names = map(batch.attempt.names.__getitem__, (pairs // len(scopes)).tolist())
+        within[others] = allowed(names, pairs % len(scopes))[which]
+    yield Fault(Code.FORBIDDEN, "this key may not write to that attempt", ~within)
 
 
 def _empty(batch: Batch) -> Iterator[Fault]:

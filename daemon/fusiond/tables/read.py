@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -59,8 +60,13 @@ def _table(sheet: Sheet, name: str, wanted: Wanted) -> Table:
     def line(row: int) -> int:
         return sheet.first_line + (row if source is None else int(source[row]))
 
+    taken = None if source is None else np.bincount(source, minlength=len(sheet.cells))
+
     def spread(column: Any) -> Any:
-        return column if source is None else column[source]
+        if taken is None or not isinstance(column, Coded):
+            return column if taken is None else column.repeat(taken)
+        used = column if taken.all() else column[taken > 0]
+        return Coded(used.names, used.codes.repeat(taken[taken > 0]))
 
     if "attempt" in sheet.cells:
         columns["attempt"] = spread(cells.texts(sheet, "attempt"))
@@ -133,12 +139,16 @@ def _long(sheet: Sheet, name: str) -> _Opinions:
 
 def _wide(sheet: Sheet, wanted: Wanted) -> _Opinions:
     experts, classes, rows = _wide_experts(sheet, wanted), _classes(sheet), len(sheet.cells)
-    nothing = np.full(rows, np.nan)
+
+    def column_of(name: str) -> Floats:
+        return cells.numbers(sheet, name) if name in sheet.spelling else np.full(rows, np.nan)
+
     columns: dict[str, Any] = {}
     for field in ("score", *_MEASURES):
         names = [expert if field == "score" else f"{expert}.{field}" for expert in experts]
         if field == "score" or any(name in sheet.spelling for name in names):
-            parts = [cells.numbers(sheet, n) if n in sheet.spelling else nothing for n in names]
+            with ThreadPoolExecutor() as threads:
+                parts = list(threads.map(column_of, names))
             columns[field] = np.stack(parts, axis=1).ravel()
     if stems := {column.partition(":")[0] for column in sheet.spelling if ":" in column} & {
         *experts
@@ -148,7 +158,7 @@ def _wide(sheet: Sheet, wanted: Wanted) -> _Opinions:
             posterior[:, experts.index(stem)] = _posterior(sheet, stem, classes)
         columns["posterior"] = posterior.reshape(-1, len(classes))
     columns["expert"] = Coded(experts, np.tile(np.arange(len(experts), dtype=np.int32), rows))
-    source, said = np.arange(rows, dtype=np.int32).repeat(len(experts)), _says_something(columns)
+    source, said = np.arange(rows).repeat(len(experts)), _says_something(columns)
     if said.all():
         return source, columns, classes
     grid = said.reshape(rows, -1)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fusiond.engine.policy import Policy
 from fusiond.service.pages import or_none
 from fusiond.tables.table import Table
 from fusiond_client import FusiondError, RefusedError, UnreachableError
-from fusiond_client.batching import Row
+from fusiond_client.batching import Rows
 from fusiond_client.clock import local_now
 from fusiond_client.courier import Courier
 from fusiond_client.link import Address, Link
@@ -75,7 +75,7 @@ def _cuts(batch: Batch, paced: bool) -> list[int]:
     return [*cuts.tolist(), len(batch)]
 
 
-def _rows_by_expert(batch: Batch) -> Iterator[tuple[str, list[Row]]]:
+def _rows_by_expert(batch: Batch) -> Iterator[tuple[str, Rows]]:
     experts = batch.expert
     order, stops = (
         grouping_order(experts.codes, len(experts.names)),
@@ -97,16 +97,6 @@ def _rows_by_expert(batch: Batch) -> Iterator[tuple[str, list[Row]]]:
             dict(zip(rare, row, strict=True)) for row in zip(*rare.values(), strict=True)
         ] or nothing
         claims = nothing if own.claim is None else own.claim.tolist()
-        yield (
-            name,
-            list(
-                zip(
-                    [local_now()] * len(own),
-                    own.attempt.tolist(),
-                    or_none(own.score),
-                    claims,
-                    extras,
-                    strict=True,
-                )
-            ),
-        )
+        times = [local_now()] * len(own)
+        items = zip(times, own.attempt.tolist(), or_none(own.score), claims, extras, strict=True)
+        yield name, list(chain.from_iterable(items))

@@ -27,11 +27,10 @@ _MEANING = {word: label for label, words in enumerate(_SYNONYMS) for word in wor
 
 @dataclass(frozen=True)
 class Labelled:
-    """The windows of a table, with a row for each in everything but `rows` and `index`."""
+    """The windows of a table, with a row for each in everything but `rows`."""
 
     decisions: Decisions
     rows: Rows
-    index: Ints  # of those rows in the table
     label: Ints  # a class, ATTACK in verification, or UNKNOWN
     attempt: Ints
     facts: dict[str, Coded]  # claim, subject and groups
@@ -87,7 +86,7 @@ def labelled(table: Table, policy: Policy) -> Labelled:
     label, mixed = _unanimous(labels[index], sizes)
     if policy.window.kind == "attempt" and mixed.any():
         window = int(mixed.argmax())
-        own = index[starts_of(sizes)[window] :][: sizes[window]]
+        own = np.arange(len(batch))[index][starts_of(sizes)[window] :][: sizes[window]]
         own = own[labels[own] >= 0]
         other = own[(labels[own] != labels[own[0]]).argmax()]
         attempt = decisions.attempt[window]
@@ -98,4 +97,4 @@ def labelled(table: Table, policy: Policy) -> Labelled:
     by_row |= {} if batch.claim is None else {"claim": batch.claim}
     facts = {n: Coded(c.names, _unanimous(c.codes[index], sizes)[0]) for n, c in by_row.items()}
     rows = rows_at(policy, batch, index, sizes)
-    return Labelled(decisions, rows, index, label, batch.attempt.codes[decisions.window], facts)
+    return Labelled(decisions, rows, label, batch.attempt.codes[decisions.window], facts)
