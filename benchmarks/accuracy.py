@@ -57,9 +57,7 @@ if __name__ == "__main__":
         for train in sorted(folder.glob("*-train.csv")):
             name = train.name.removesuffix("-train.csv")
             runs[name].append(compared(train, folder / f"{name}-test.csv"))
-    print(
-        "| Set | Splits | Error | Baseline | Ratio | FAR asked | FAR: mean, worst | FRR | Training |"
-    )
+    print("| Set | Splits | Error | Baseline | Ratio | FAR asked | Mean, worst | FRR | Training |")
     print("|---" * 9 + "|")
     for name, found in runs.items():
         m = {key: np.mean([run[key] for run in found]) for key in found[0]}

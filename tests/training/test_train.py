@@ -247,3 +247,24 @@ def test_a_model_decides_live_as_it_does_in_replay(trained):
         assert "weights" in run("explain", early["id"], "-c", site.config_path).stdout
     assert {d["attempt"]: (d["reason"], d["llr"], d["observations"]) for d in live} == offline
     assert math.isclose(explained["arithmetic"]["llr"], early["llr"])
+
+
+def test_rubbish_in_training_widens_the_density_gate(trained):
+    random, rows = Random(0), []
+    for row in trials(0, genuine=30):
+        broken = {"face": random.uniform(0, 0.6), "face.density": random.uniform(0, 0.01)}
+        rows.append(
+            row | (broken if random.random() < 0.4 else {"face.density": random.uniform(0.1, 1)})
+        )
+    decide = trained(rows, "--far", 0.02, "--min-experts", 2)
+    cases = [attempt("a") | {"face.density": 0.5}, attempt("b") | {"face.density": 0.006}]
+    assert [d["face.gated"] for d in decide(cases)] == ["0", "1"]
+
+
+def test_the_top_of_a_weak_coarse_scale_is_no_failure_code(trained):
+    random = np.random.default_rng(0)
+    rows = [
+        row | {"weak": min(random.integers(20) + (row["label"] == "genuine"), 19)}
+        for row in trials(0)
+    ]
+    assert "code" not in trained(rows, "--far", 0.02).output

@@ -133,11 +133,12 @@ class _Randomized(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         lacking = np.maximum(2 * size - freedom / self.spread**2, 0)
         samples, freedom = (n / self.spread**2 + lacking for n in (samples, freedom))
         factors = np.zeros((len(samples), members, size, size))
-        (rows, columns), diagonal = np.tril_indices(size, -1), np.arange(size)
-        factors[..., rows, columns] = random.standard_normal((len(samples), members, len(rows)))
+        scale, diagonal = 1 / np.sqrt(samples)[:, None, None], np.arange(size)
+        for row in range(1, size):
+            noise = random.standard_normal((len(samples), members, row), np.float32)
+            np.multiply(noise, scale, out=factors[..., row, :row])
         squares = random.chisquare(freedom[:, None, None] - diagonal, (len(samples), members, size))
-        factors[..., diagonal, diagonal] = np.sqrt(squares)
-        factors /= np.sqrt(samples)[:, None, None, None]
+        factors[..., diagonal, diagonal] = np.sqrt(squares) * scale
         return factors
 
     def _prepare(

@@ -27,9 +27,7 @@ def traits_of(name: str, scores: Floats, genuine: Bools, stated_sign: int | None
         raise InputError(
             f"{name} is constant, so it tells nothing: leave it out with --shadow {name}"
         )
-    some = thinned(genuine)
-    ranks, positive = rankdata(scores[some]) / len(some), genuine[some]
-    lead = ranks[positive].mean() - ranks[~positive].mean()
+    lead = _lead(scores, genuine)
     sign = stated_sign or (1 if lead >= 0 else -1)
     if sign * lead < -0.1:
         way = "lower" if sign > 0 else "higher"
@@ -38,6 +36,13 @@ def traits_of(name: str, scores: Floats, genuine: Bools, stated_sign: int | None
     real = ~np.isin(scores, codes)
     best = _best_believed(sign * scores[real & genuine], sign * scores[real])
     return Traits(sign, sign * best, codes)
+
+
+def _lead(scores: Floats, genuine: Bools) -> float:
+    """The chance that a genuine score is above an impostor's, less a half."""
+    some = thinned(genuine)
+    ranks, positive = rankdata(scores[some]) / len(some), genuine[some]
+    return float(ranks[positive].mean() - ranks[~positive].mean())
 
 
 def _failure_codes(scores: Floats, genuine: Bools, sign: int) -> tuple[float, ...]:
@@ -58,7 +63,12 @@ def _failure_codes(scores: Floats, genuine: Bools, sign: int) -> tuple[float, ..
                 verdict = among_others * genuine.sum() > 5 and among_genuine < among_others / 5
                 is_code = apart and not verdict
             else:
-                is_code = among_others > among_genuine / 5 and here[~genuine].sum() > 1
+                stands_out = apart or repeats[place] > 3 * np.median(
+                    repeats[place + 1 : place + 10]
+                )
+                is_code = (
+                    stands_out and among_others > among_genuine / 5 and here[~genuine].sum() > 1
+                )
             if not (is_code and repeats[place] > 1):
                 break
             codes.append(float(ends[place]))
@@ -81,3 +91,17 @@ def _best_believed(genuine: Floats, everyone: Floats) -> float:
 def density_floor(densities: Floats, frames: int) -> float:
     """A low quantile. It is lower still where one gated frame would leave the expert missing."""
     return float(np.quantile(densities, 0.01 if frames >= 3 else 0.001, method="lower"))
+
+
+def telling_density(densities: Floats, scores: Floats, genuine: Bools) -> float:
+    """The density under which the scores tell next to nothing, if training holds such rubbish."""
+    floor = 0.0
+    for limit in np.quantile(densities, np.arange(0.05, 0.8, 0.05), method="lower"):
+        band, above = (densities >= floor) & (densities < limit), densities >= limit
+        if min(np.bincount(genuine[side], minlength=2).min() for side in (band, above)) < 20:
+            continue
+        telling = _lead(scores[above], genuine[above])
+        if _lead(scores[band], genuine[band]) * np.sign(telling) > abs(telling) / 2:
+            break
+        floor = float(limit)
+    return floor

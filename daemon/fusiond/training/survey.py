@@ -12,7 +12,7 @@ from fusiond.engine.policy import Policy
 from fusiond.engine.pooling import pool
 from fusiond.tables.truth import ATTACK, GENUINE, IMPOSTOR, Labelled
 from fusiond.training.draft import FLAT, stated
-from fusiond.training.gates import density_floor, traits_of
+from fusiond.training.gates import density_floor, telling_density, traits_of
 from fusiond.training.logistic import balanced, thinned
 from fusiond.training.study import ExpertSet, Study
 
@@ -31,10 +31,10 @@ def with_gates(policy: Policy, windows: Labelled, settings: Settings) -> Policy:
             experts[name],
             ((rows.expert == number) & rows.scored & (label >= 0)).nonzero()[0],
         )
-        reported = rows.density is not None and len(own) and not np.isnan(rows.density[own]).any()
-        if rows.density is not None and reported and expert.min_density is None:
-            frames = len(own) // len(windows.label)
-            expert = replace(expert, min_density=density_floor(rows.density[own], frames))
+        if expert.min_density is None:
+            expert = replace(expert, min_density=_min_density(policy, number, windows, own))
+        if expert.min_density and rows.density is not None:
+            own = own[rows.density[own] >= expert.min_density]
         if len(own):
             profiles[name] = _profile(
                 rows.strength[own], (label[own] == GENUINE) | policy.identifies
@@ -57,6 +57,21 @@ def with_gates(policy: Policy, windows: Labelled, settings: Settings) -> Policy:
     )
 
 
+def _min_density(policy: Policy, expert: int, windows: Labelled, own: Ints) -> float | None:
+    rows = windows.rows
+    if rows.density is None or not len(own) or np.isnan(densities := rows.density[own]).any():
+        return None
+    floor = density_floor(densities, len(own) // len(windows.label))
+    if policy.identifies:
+        return floor
+    window = np.arange(len(rows.sizes)).repeat(rows.sizes)[own]
+    wider = telling_density(densities, rows.score[own], windows.label[window] == GENUINE)
+    # A wide gate must not leave many windows short of an expert that they cannot do without.
+    optional = policy.min_experts < policy.has_role["matcher"].sum() and not policy.required[expert]
+    harmless = len(np.unique(window[densities >= wider])) > 0.99 * len(np.unique(window))
+    return max(floor, wider) if optional or harmless else floor
+
+
 def _profile(values: Floats, genuine: Bools) -> Profile:
     some = thinned(genuine)
     values, genuine = values[some], genuine[some]
@@ -77,12 +92,20 @@ def with_levels(policy: Policy, windows: Labelled, needed: int) -> Policy:
     count = np.where(pooled.present, pooled.kept.count, 0)[:, wrong]
     fewest = policy.setting("min_count").astype(np.intp) * uses
     attempts = windows.attempt[wrong]
-    total = len(np.unique(attempts))
-    for share in (0.9, 0.75, 0.5, 0.25, 0.1, 0.0):
+    seen, times = np.unique(count > 0, axis=1, return_counts=True)
+    common = [experts for experts in seen.T[times >= 0.1 * len(attempts)] & uses if experts.any()]
+
+    def supports(most: Ints, experts: Bools) -> bool:
+        had, reach = (
+            len(np.unique(attempts[(count >= least[:, None])[experts].all(0)]))
+            for least in (fewest, most)
+        )
+        return had < needed or reach >= max(min(3 * needed, max(needed, 0.7 * had)), 0.2 * had)
+
+    for share in (0.9, 0.75, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.02, 0.0):
         usual = [np.quantile(c[c > 0], share, method="lower") if c.any() else 0 for c in count]
         most: Ints = np.maximum(usual, fewest) * uses
-        reach = ((count >= most[:, None]) | (count == 0)).all(0) & count.any(0)
-        if reach.mean() >= 0.2 and len(np.unique(attempts[reach])) >= min(3 * needed, total):
+        if all(supports(most, experts) for experts in common or uses[None]):
             break
     top = int(most.max())
     steps = (

@@ -1,0 +1,39 @@
+"""The docs' code runs, prints what they say, and their links lead somewhere."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from commands import ROOT
+from fusiond.cli import main
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["sensor-guide.md", "python-api.md"])
+def test_a_page_prints_what_it_says(page, tmp_path):
+    command = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
+    done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True)
+    assert [done.stdout] == blocks(page, "text")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_commands_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / (target or page.name)
+        assert path.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+    for name, rest in re.findall(r"(?:^|`|bin/)fusiond ([a-z]+)([^`\n]*)", text, re.MULTILINE):
+        command = main.commands[name]
+        commands = getattr(command, "commands", {name: command}).values()
+        options = {option for c in commands for p in c.params for option in p.opts}
+        assert set(re.findall(r" (--?[a-z][a-z-]*)", rest)) <= options
