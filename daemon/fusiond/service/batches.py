@@ -1,6 +1,8 @@
 """Checks a batch's shape, and rescues the good rows of one that holds wrong types."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,24 @@ from fusiond.limits import MAX_BATCH_NUMBERS
 from fusiond.service.messages import NUMBER_FIELDS, ROW_FIELDS, Many, Refusal, Single, convert
 from fusiond_client.wire import MAX_BATCH_LENGTH, Code
 
+_PACKABLE = (*NUMBER_FIELDS, "posterior")
+_row_values = attrgetter(*ROW_FIELDS)
+
 
 def batch_length(message: Many, classes: int) -> int:
-    length = _common_length({name: getattr(message, name) for name in ROW_FIELDS}, classes)
+    length = _common_length(_row_values(message), classes)
     return 1 if length is None else length
 
 
-def _common_length(fields: dict[str, Any], classes: int) -> int | None:
+def _common_length(values: Iterable[Any], classes: int) -> int | None:
+    """Of the values of the row fields, in their order."""
     lengths = {}
-    for name, value in fields.items():
+    for name, value in zip(ROW_FIELDS, values, strict=True):
+        if value is None:
+            continue
         if type(value) is list:
             lengths[name] = len(value)
-        elif type(value) is bytes and name in (*NUMBER_FIELDS, "posterior"):
+        elif type(value) is bytes and name in _PACKABLE:
             lengths[name], rest = divmod(len(value), 8 * (classes if name == "posterior" else 1))
             if rest and name == "posterior":
                 raise Refusal(Code.BAD_VALUE, posterior_length_message(classes))
@@ -47,14 +55,14 @@ def take_apart(
     flat = type(posterior) is list and not any(type(item) is list for item in posterior)
     if flat and not (posterior and all(item is None for item in posterior)):
         del fields["posterior"]
-    length = _common_length(fields, classes)
+    length = _common_length(map(fields.get, ROW_FIELDS), classes)
     if length is None:
         return {0: convert(message, Single)}, {}
     if "posterior" not in fields:
         raise Refusal(Code.WRONG_TYPE, "in a batch, posterior must be a list of lists")
 
     lists = {name: value for name, value in fields.items() if type(value) is list}
-    for name in (*NUMBER_FIELDS, "posterior"):
+    for name in _PACKABLE:
         if type(packed := fields[name]) is bytes:
             shape = (length, classes) if name == "posterior" else (length,)
             lists[name] = np.frombuffer(packed, "<f8").reshape(shape).tolist()

@@ -1,7 +1,7 @@
 """Gathers one turn's observations into a batch, and remembers which message each row came in.
 
-This is the hot path. Single observations are only put on a list, and become columns a run at a
-time, while they are still in the processor's cache.
+This is the hot path. Messages are only put on a list, and become columns a run at a time, while
+they are still in the processor's cache.
 """
 
 import struct
@@ -10,19 +10,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from operator import itemgetter
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusiond.engine.arrays import Bools, Column, Floats, Ints, starts_of
 from fusiond.engine.batch import Batch, Coded
-from fusiond.service.messages import NUMBER_FIELDS, Many, Single
+from fusiond.service.messages import Many, Single
 from fusiond_client.wire import MAX_BATCH_LENGTH
 
 Peer = tuple[str, bytes]  # key id, or "" on a local socket, and ZeroMQ's routing id
 
 _TEXT_FIELDS = ("attempt", "expert", "claim", "version", "key")
-_ABSENT: dict[str, Any] = dict.fromkeys(_TEXT_FIELDS, np.int32(-1)) | {"end": np.False_}
+_ABSENT: dict[str, Any] = dict.fromkeys(_TEXT_FIELDS, np.int32(-1))
+_ABSENT |= dict.fromkeys(("end", "misshapen"), np.False_)
+_RUN_ROWS = 1_500
 
 
 class Source(NamedTuple):
@@ -32,13 +35,22 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Piece:
-    """A batch, the good rows of one that was taken apart, or a run of single observations."""
+    """A run of messages, or the good rows of a batch that was taken apart."""
 
-    columns: dict[str, Any]  # each a column, or one value for all the rows
+    columns: dict[str, Column]
     length: int
-    sources: list[Source]  # like `seqs`: one for a batch, and for a run one for each row
+    sources: list[Source]  # one for each message, like `seqs` and `sizes`
     seqs: Ints  # 0 for none
-    places: Sequence[int] | None  # of the rows in their batch
+    sizes: list[int] | None = None  # None for singles
+    places: list[int] | None = None  # of the rows in their batch, if some are left out
+
+    def whereabouts(self) -> tuple[Ints, Ints]:
+        """Each row's message, and its place in that."""
+        sizes = np.array(self.sizes) if self.sizes else np.ones(self.length, np.intp)
+        message = np.arange(len(sizes)).repeat(sizes)
+        if self.places:
+            return message, np.array(self.places)
+        return message, np.arange(self.length) - starts_of(sizes)[message]
 
 
 class Origin(NamedTuple):
@@ -88,51 +100,48 @@ def _numbers(values: bytes | list[Any]) -> Floats:
 class Collector:
     def __init__(self, classes: int) -> None:
         self._classes = classes
+        # The run: either singles or batches, and the source of each.
         self.singles: list[Single] = []
-        self.single_sources: list[Source] = []
+        self.sources: list[Source] = []
+        self._batches: list[Many] = []
+        self._sizes: list[int] = []
+        self._batched_rows = 0
         self._pieces: list[_Piece] = []
         self._interners = {name: _Interner() for name in _TEXT_FIELDS}
 
-    def end_run(self) -> None:
-        """Turn the singles so far into columns."""
-        if singles := self.singles:
-            sources, seqs = self.single_sources.copy(), np.array([m.seq or 0 for m in singles])
-            self._pieces.append(
-                _Piece(self._columns(singles, sources), len(singles), sources, seqs, None)
-            )
-            singles.clear()
-            self.single_sources.clear()
+    def add_batch(self, source: Source, message: Many, length: int) -> None:
+        """A batch whose lists are all of this length. End the run before the next single."""
+        if self.singles:
+            self.end_run()
+        self._batches.append(message)
+        self._sizes.append(length)
+        self.sources.append(source)
+        self._batched_rows += length
+        if self._batched_rows >= _RUN_ROWS:
+            self.end_run()
 
     def add_rows(self, source: Source, seq: int | None, rows: dict[int, Single]) -> None:
         """The good rows of a batch that had to be taken apart."""
         self.end_run()
         if rows:
-            columns = self._columns(list(rows.values()), [source] * len(rows))
-            self._pieces.append(
-                _Piece(columns, len(rows), [source], np.array([seq or 0]), list(rows))
-            )
+            columns = self._of_singles(list(rows.values()), [source] * len(rows))
+            seqs = np.array([seq or 0])
+            self._pieces.append(_Piece(columns, len(rows), [source], seqs, [len(rows)], list(rows)))
 
-    def add_batch(self, peer: Peer, message: Many, length: int) -> None:
-        """A batch whose lists are all of this length."""
-        self.end_run()
-        piece: dict[str, Any] = {"key": self._interners["key"].code_of[peer[0]]} if peer[0] else {}
-        for name in ("attempt", "expert", "claim", "version"):
-            if (text := getattr(message, name)) is not None:
-                interner = self._interners[name]
-                piece[name] = interner.code_of[text] if type(text) is str else interner.codes(text)
-        for name in NUMBER_FIELDS:
-            if type(number := getattr(message, name)) is float:
-                piece[name] = number if number == number else np.inf
-            elif number is not None:
-                piece[name] = _numbers(number)
-        if message.end:
-            piece["end"] = np.array(message.end, bool)
-        if isinstance(message.posterior, bytes):
-            piece["posterior"] = _numbers(message.posterior).reshape(length, self._classes)
-        elif message.posterior is not None:
-            piece |= self._posteriors(message.posterior)
-        source, seq = Source(peer, message.sender), np.array([message.seq or 0])
-        self._pieces.append(_Piece(piece, length, [source], seq, range(length)))
+    def end_run(self) -> None:
+        """Turn the messages so far into columns."""
+        if not (sources := self.sources.copy()):
+            return
+        seqs = np.array([m.seq or 0 for m in self.singles or self._batches])
+        if self.singles:
+            piece = _Piece(self._of_singles(self.singles, sources), len(sources), sources, seqs)
+        else:
+            columns = self._of_batches(self._batches, sources, self._sizes)
+            piece = _Piece(columns, self._batched_rows, sources, seqs, self._sizes)
+        self._pieces.append(piece)
+        self.singles.clear()
+        self.sources.clear()
+        self._batches, self._sizes, self._batched_rows = [], [], 0
 
     def finish(self) -> Collected | None:
         self.end_run()
@@ -150,18 +159,15 @@ class Collector:
         return {source.peer for piece in self._pieces for source in piece.sources}
 
     def origins(self, rows: Ints) -> Iterator[Origin]:
-        """Where these rows of the finished batch came from."""
+        """Where these rows of the finished batch, in rising order, came from."""
         starts = starts_of(np.array([piece.length for piece in self._pieces]))
-        numbers = starts.searchsorted(rows, "right") - 1
-        for number, row in zip(numbers.tolist(), (rows - starts[numbers]).tolist(), strict=True):
-            piece = self._pieces[number]
-            message, place = (row, None) if piece.places is None else (0, piece.places[row])
-            yield Origin(
-                piece.sources[message].peer,
-                int(piece.seqs[message]) or None,
-                (number, message),
-                place,
-            )
+        parts = np.split(rows, rows.searchsorted(starts[1:]))
+        for number, (piece, own) in enumerate(zip(self._pieces, parts, strict=True)):
+            if len(own):
+                found = (column[own - starts[number]].tolist() for column in piece.whereabouts())
+                for message, place in zip(*found, strict=True):
+                    peer, seq = piece.sources[message].peer, int(piece.seqs[message]) or None
+                    yield Origin(peer, seq, (number, message), place if piece.sizes else None)
 
     def provenance(self, rows: Bools) -> tuple[Coded, Ints]:
         """For these rows of the finished batch: key and sender, and the place in its stream."""
@@ -171,64 +177,83 @@ class Collector:
                 s: None if s.sender is None else f"{s.peer[0]}/{s.sender}"
                 for s in set(piece.sources)
             }
-            codes = interner.codes(list(map(names.__getitem__, piece.sources)))
-            senders.append(np.broadcast_to(codes, piece.length))
-            within = (
-                np.arange(piece.length)
-                if type(piece.places) is range
-                else np.array(piece.places or 0)
-            )
-            places.append(piece.seqs * MAX_BATCH_LENGTH + within)
+            message, place = piece.whereabouts()
+            senders.append(interner.codes(list(map(names.__getitem__, piece.sources)))[message])
+            places.append(piece.seqs[message] * MAX_BATCH_LENGTH + place)
         return interner.coded(np.concatenate(senders)[rows]), np.concatenate(places)[rows]
 
-    def _columns(self, singles: list[Single], sources: list[Source]) -> dict[str, Any]:
-        # Spelled out, since a comprehension reads an attribute twice as fast as `attrgetter`.
-        lists: dict[str, list[Any]] = {
-            "attempt": [m.attempt for m in singles],
-            "expert": [m.expert for m in singles],
-            "claim": [m.claim for m in singles],
-            "version": [m.version for m in singles],
-            "score": [m.score for m in singles],
-            "density": [m.density for m in singles],
-            "quality": [m.quality for m in singles],
-            "variance": [m.variance for m in singles],
-            "time": [m.time for m in singles],
-            "end": [m.end for m in singles],
-            "posterior": [m.posterior for m in singles],
-            # A run comes from one socket, so all of it has keys or none.
-            "key": [source.peer[0] for source in sources] if sources[0].peer[0] else [None],
-        }
+    def _of_singles(self, singles: list[Single], sources: list[Source]) -> dict[str, Any]:
         piece: dict[str, Any] = {}
-        for name, values in lists.items():
-            if values[0] is None and values.count(None) == len(values):
-                continue
-            if name in _TEXT_FIELDS:
-                piece[name] = self._interners[name].codes(values)
-            elif name == "posterior":
-                piece |= self._posteriors(values)
-            else:
-                piece[name] = np.array(values, bool) if name == "end" else _numbers(values)
+        for name, values in _fields(singles, sources):
+            piece |= self._column(name, values)
         return piece
 
-    def _posteriors(self, lists: list[list[float] | None]) -> dict[str, Column]:
-        lengths = np.array([-1 if values is None else len(values) for values in lists])
+    def _of_batches(
+        self, batches: list[Many], sources: list[Source], sizes: list[int]
+    ) -> dict[str, Any]:
+        piece: dict[str, Any] = {}
+        for name, values in _fields(batches, sources):
+            kinds, tail = set(map(type, values)), (self._classes,) * (name == "posterior")
+            if kinds == {bytes}:
+                piece[name] = _numbers(b"".join(values)).reshape(-1, *tail)
+            elif kinds == {bytes, NoneType}:
+                parts = [None if v is None else _numbers(v).reshape(-1, *tail) for v in values]
+                piece[name] = self._join(name, parts, sizes)
+            elif kinds.isdisjoint((bytes, list)):
+                piece[name] = self._column(name, values)[name].repeat(sizes)
+            else:
+                rows: list[Any] = []
+                for value, size in zip(values, sizes, strict=True):
+                    if type(value) is bytes:
+                        rows += np.frombuffer(value, "<f8").reshape(-1, *tail).tolist()
+                    else:
+                        rows += value if type(value) is list else [value] * size
+                piece |= self._column(name, rows)
+        return piece
+
+    def _column(self, name: str, values: list[Any]) -> dict[str, Column]:
+        if name in _TEXT_FIELDS:
+            return {name: self._interners[name].codes(values)}
+        if name != "posterior":
+            return {name: np.array(values, bool) if name == "end" else _numbers(values)}
+        lengths = np.array([-1 if row is None else len(row) for row in values])
         fit = lengths == self._classes
-        posterior = np.full((len(lists), self._classes), np.nan)
+        posterior = np.full((len(values), self._classes), np.nan)
         if fit.any():
-            posterior[fit] = _numbers([lists[row] for row in fit.nonzero()[0].tolist()])
+            posterior[fit] = _numbers([values[row] for row in fit.nonzero()[0].tolist()])
         return {"posterior": posterior, "misshapen": ~fit & (lengths >= 0)}
 
-    def _join(self, name: str, parts: list[Any], sizes: list[int]) -> Column:
-        """Each part is a column, a value for all of its rows, or None."""
-        absent = np.False_ if name == "misshapen" else _ABSENT.get(name, np.float64("nan"))
-        parts = [absent if part is None else part for part in parts]
-        whole = [type(part) is np.ndarray and part.ndim > 0 for part in parts]
-        if not any(whole):
-            return np.array(parts, absent.dtype).repeat(sizes)
+    def _join(self, name: str, parts: list[Column | None], sizes: list[int]) -> Column:
+        absent = _ABSENT.get(name, np.float64("nan"))
         tail = (self._classes,) if name == "posterior" else ()
         return np.concatenate(
             [
-                part if is_column else np.full((size, *tail), part, absent.dtype)
-                for part, is_column, size in zip(parts, whole, sizes, strict=True)
+                np.full((size, *tail), absent) if part is None else part
+                for part, size in zip(parts, sizes, strict=True)
             ]
         )
+
+
+def _fields(
+    messages: list[Single] | list[Many], sources: list[Source]
+) -> Iterator[tuple[str, list[Any]]]:
+    """Each field that any message has, with its value in every message."""
+    # Spelled out, since a comprehension reads an attribute twice as fast as `attrgetter`.
+    lists: dict[str, list[Any]] = {
+        "attempt": [m.attempt for m in messages],
+        "expert": [m.expert for m in messages],
+        "claim": [m.claim for m in messages],
+        "version": [m.version for m in messages],
+        "score": [m.score for m in messages],
+        "density": [m.density for m in messages],
+        "quality": [m.quality for m in messages],
+        "variance": [m.variance for m in messages],
+        "time": [m.time for m in messages],
+        "end": [m.end for m in messages],
+        "posterior": [m.posterior for m in messages],
+        # A run comes from one socket, so all of it has keys or none.
+        "key": [source.peer[0] for source in sources] if sources[0].peer[0] else [None],
+    }
+    for name, values in lists.items():
+        if values[0] is not None or values.count(None) < len(values):
+            yield name, values

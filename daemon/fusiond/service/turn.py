@@ -71,9 +71,9 @@ class Turn:
 
     def take(self, source: Iterable[tuple[Peer, bytes]]) -> None:
         """Take a share of the turn from one socket. The loop is laid out for single messages."""
-        add, add_source = self._collector.singles.append, self._collector.single_sources.append
+        add, add_source = self._collector.singles.append, self._collector.sources.append
         room, row_bytes = limits.TURN_BYTES // 8, self._classes * 8
-        last_peer, key, taken = None, "", 0
+        last_peer, key, taken, after_batch = None, "", 0, False
         streams, stream = self._streams[key], None
         for taken, (peer, frame) in enumerate(islice(source, _RUN_MESSAGES), 1):  # noqa: B007
             if peer is not last_peer:
@@ -89,7 +89,11 @@ class Turn:
                     single = _decode_single(frame)
                 except _UNDECODABLE:
                     room -= max(0, self._take_other(peer, frame) * row_bytes - size)
+                    after_batch = True
                 else:
+                    if after_batch:
+                        after_batch = False
+                        self._collector.end_run()
                     if stream is None or single.sender != stream.sender:
                         stream = streams.get(single.sender)
                         stream = stream if stream and stream.peer == peer else None
@@ -124,7 +128,7 @@ class Turn:
         except (*_UNDECODABLE, Refusal):
             return self._take_irregular(peer, frame)
         if self._is_next(peer, many.sender, many.seq) and length:
-            self._collector.add_batch(peer, many, length)
+            self._collector.add_batch(Source(peer, many.sender), many, length)
         return length
 
     def _take_irregular(self, peer: Peer, frame: bytes) -> int:
@@ -175,7 +179,8 @@ class Turn:
         stream = self._streams[key].get(sender) or self._open_stream(peer, sender, seq)
         if stream is None:
             return False
-        stream.peer, stream.source = peer, Source(peer, sender)
+        if stream.peer is not peer:
+            stream.peer, stream.source = peer, Source(peer, sender)
         if seq == stream.expected:
             stream.expected += 1
             return True
