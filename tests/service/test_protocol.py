@@ -240,3 +240,36 @@ def test_fuzzing_the_decoder_stops_nothing(policy):
             site.advance(0.5)
         assert codes >= {"malformed", "wrong_type", "bad_value", "unknown_field", "missing_field"}
         assert "pong" in site.connect().ask({"ping": 1})
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_count_the_same_in_any_mix_of_message_shapes(seed):
+    random, messages, good, bad = Random(seed), [], {}, set()
+
+    def spelled(values):
+        shapes = [values]
+        shapes += values[:1] * (len(set(values)) == 1)
+        if all(type(value) is float for value in values):
+            shapes.append(struct.pack(f"<{len(values)}d", *values))
+        return random.choice(shapes)
+
+    for seq in range(1, 120):
+        size, single = random.choice([(1, True), (1, False), (3, False), (40, False)])
+        attempts = random.choices("abcd", k=size)
+        scores = random.choices([0.25, 0.75, math.nan], [5, 5, 1], k=size)
+        densities = random.choices(random.choice([[None], [0.5], [0.01, 0.5, None]]), k=size)
+        fields = {"attempt": attempts, "score": scores, "density": densities}
+        fields = {name: v[0] if single else spelled(v) for name, v in fields.items()}
+        fields["attempt"] = attempts[0] if single else attempts
+        messages.append(numbered(seq, {"expert": "face"} | fields))
+        for row, (attempt, score) in enumerate(zip(attempts, scores, strict=True)):
+            if math.isnan(score):
+                bad.add((seq, None if single else row))
+            else:
+                good.setdefault(attempt, []).append(score)
+    with site_for(ONE_EXPERT) as site:
+        errors = [reply for reply in site.connect().tell(*messages) if "error" in reply]
+        site.advance(3)
+        scored = {d["attempt"]: d["score"] for d in site.decisions()}
+    assert {(error["seq"], row) for error in errors for row in error.get("rows", [None])} == bad
+    assert scored == pytest.approx({a: sum(scores) / len(scores) for a, scores in good.items()})

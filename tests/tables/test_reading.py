@@ -144,3 +144,9 @@ def test_fuzzing_the_reader_gives_a_table_or_a_message(saved, seed):
         except InputError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+def test_a_column_of_true_and_false_is_not_left_out_in_silence(saved, caplog):
+    table = read_table([saved("face,pin,site\n0.9,TRUE,north\n0.2,FALSE,south\n")])
+    assert table.batch.expert.names == ["face"]
+    assert [record.args[1] for record in caplog.records] == ["pin"]

@@ -179,6 +179,7 @@ def test_a_sliding_policy_is_trained_and_its_impostors_are_timed(trained, tmp_pa
         (lambda row: row | {"label": "genuin"}, [], "did you mean 'genuine'"),
         (lambda row: {"face": row["face"]}, [], "needs a label column"),
         (lambda row: row, ["--liveness", "voice"], "needs attempts labelled attack"),
+        (lambda row: row | {"spoof": 0.02}, ["--liveness", "spoof"], "not of a spoof"),
         (lambda row: row, ["--combiner", "linaer"], "did you mean 'linear'"),
         (lambda row: row, ["--min-experts", 4], "3 matchers"),
     ],
@@ -187,6 +188,12 @@ def test_what_cannot_be_trained_is_named(tmp_path, change, options, named):
     table = write_rows(tmp_path / "t.csv", list(map(change, trials(0))))
     assert named in refusal("train", table, "--far", 0.02, *options, "-o", tmp_path / "m.json")
     assert not (tmp_path / "m.json").exists()
+
+
+def test_reused_attempt_ids_are_named_as_the_cause_of_too_little_data(tmp_path):
+    rows = [row | {"attempt": "door", "time": 100 * n} for n, row in enumerate(trials(0))]
+    table = write_rows(tmp_path / "t.csv", rows)
+    assert "its own id" in refusal("train", table, "-o", tmp_path / "m.json")
 
 
 def test_a_model_is_checked_on_load_and_against_the_configuration(trained, tmp_path):

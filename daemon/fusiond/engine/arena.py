@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fusiond.engine.arrays import Column, Ints, grown, ranges
+from fusiond.engine.arrays import UNFILLED, Column, Ints, grow, ranges
 from fusiond.engine.rows import Columns
 
 _SMALLEST_BLOCK = 8
@@ -38,17 +38,14 @@ class Arena:
         return sum(column.strides[0] for column in self.columns.values())
 
     def add_slots(self, total: int) -> None:
-        self._block, self.room, self.start, self.size = (
-            grown(column, total, 0) for column in (self._block, self.room, self.start, self.size)
-        )
+        for column in (self._block, self.room, self.start, self.size):
+            grow(column, total, 0)
 
     def append(self, slots: Ints, sizes: Ints, columns: Columns) -> None:
         """Add `sizes[i]` rows to `slots[i]`. The slots are distinct, the rows in their order."""
         for name in columns.keys() - self.columns.keys():
-            like = columns[name]
-            self.columns[name] = grown(
-                like[:0], self._length, 0 if not self._top else _absent(like)
-            )
+            new = self.columns[name] = columns[name][:0].copy()
+            grow(new, self._length, _absent(new) if self._top else UNFILLED)
         needed = self.size[slots] + sizes
         cramped = self.start[slots] + needed > self._block[slots] + self.room[slots]
         if cramped.any():
@@ -104,12 +101,7 @@ class Arena:
             widest = max(column.strides[0] or 1 for column in self.columns.values())
             self._length = end + min(end, _GROWTH_BYTES // widest)
             for column in self.columns.values():
-                # In place, the allocator remaps pages instead of copying them. No view outlives
-                # a call, so none can be left dangling.
-                # Read-only, numpy does not fill the new part, so unused room costs no memory.
-                column.flags.writeable = False
-                column.resize((self._length, *column.shape[1:]), refcheck=False)
-                column.flags.writeable = True
+                grow(column, self._length)
         return blocks
 
     def _release(self, slots: Ints) -> None:

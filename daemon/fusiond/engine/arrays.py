@@ -58,10 +58,21 @@ def count_below(values: Ints, sizes: Ints, groups: Ints, bounds: Ints) -> Ints:
     return (values + shift.repeat(sizes)).searchsorted(targets) - starts[groups]
 
 
-def grown(column: Column, length: int, fill: Any) -> Column:
-    longer = np.full((length, *column.shape[1:]), fill, column.dtype)
-    longer[: len(column)] = column
-    return longer
+UNFILLED = object()
+
+
+def grow(column: Column, length: int, fill: Any = UNFILLED) -> None:
+    """In place, so that the allocator can remap pages instead of copying them.
+
+    No view of the column may be alive: it would be left dangling.
+    """
+    held = len(column)
+    # Read-only, numpy does not fill the new part, so unused room costs no memory.
+    column.flags.writeable = column.dtype == object
+    column.resize((length, *column.shape[1:]), refcheck=False)
+    column.flags.writeable = True
+    if fill is not UNFILLED:
+        column[held:] = fill
 
 
 def microseconds(seconds: Floats) -> Ints:

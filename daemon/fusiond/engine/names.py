@@ -4,7 +4,7 @@ from itertools import repeat
 
 import numpy as np
 
-from fusiond.engine.arrays import Ints, Objects, grown, objects
+from fusiond.engine.arrays import Ints, Objects, grow, objects
 from fusiond.engine.batch import Coded
 
 
@@ -39,6 +39,6 @@ class Names:
         # Keeping half free spreads the cost of this sweep over as many new names.
         held = len(self.names) - 1
         if (short := count + len(self.code_of) // 2 - len(self._free)) > 0:
-            self.names = grown(self.names, held + short + 1, None)
-            self._last_used = grown(self._last_used, held + short + 1, 0)
+            grow(self.names, held + short + 1, None)
+            grow(self._last_used, held + short + 1, 0)
             self._free += range(held, held + short)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fusiond.engine.arena import Arena
-from fusiond.engine.arrays import Column, Ints, grouping_order, grown, objects, starts_of
+from fusiond.engine.arrays import Column, Ints, grouping_order, grow, objects, starts_of
 from fusiond.engine.batch import Coded
 from fusiond.engine.decisions import Decisions, Legend, Reason, Verdicts
 from fusiond.engine.judge import judge
@@ -23,6 +23,7 @@ from fusiond.engine.rows import Columns, Rows
 
 NEVER = 1 << 62
 _NUMBERS_JUDGED_AT_ONCE = 1 << 16  # few enough to stay in the processor's cache
+_GROWTH_SLOTS = 1 << 15  # at a time, to keep the pause short
 _JUDGED_COLUMNS = [field.name for field in fields(Rows)]
 
 Marks = dict[str, Column]
@@ -226,9 +227,9 @@ class Windows(ABC):
     def _take_slots(self, count: int) -> Ints:
         if (short := count - len(self._free)) > 0:
             held = len(self.due)
-            total = held + max(short, held // 2, 64)
+            total = held + max(short, min(held // 2, _GROWTH_SLOTS), 64)
             for name, blank in self._blank.items():
-                setattr(self, name, grown(getattr(self, name), total, blank))
+                grow(getattr(self, name), total, blank)
             self.arena.add_slots(total)
             self._free[:0] = range(total - 1, held - 1, -1)
         slots = np.array(self._free[: -count - 1 : -1], np.intp)

@@ -42,6 +42,11 @@ def is_numeric(sheet: Sheet, name: str) -> bool:
     return 2 * looks.sum() >= len(sample)
 
 
+def is_flags(sheet: Sheet, name: str) -> bool:
+    sample = _tidy(sheet.cells[name].drop_nulls().head(1000)).str.to_lowercase()
+    return sample.is_in(list(_FLAGS)).all()
+
+
 def numbers(sheet: Sheet, name: str) -> Floats:
     """NaN for an empty cell."""
     column = sheet.cells[name]

@@ -191,10 +191,11 @@ def _wide_experts(sheet: Sheet, wanted: Wanted) -> list[str]:
             continue
         if known is not None and stem in known and not dot:
             experts[stem] = None
-        elif not cells.is_numeric(sheet, column) or sheet.cells[column].null_count() == len(
-            sheet.cells
-        ):
+        elif sheet.cells[column].null_count() == len(sheet.cells):
             continue
+        elif not cells.is_numeric(sheet, column):
+            if known is None and cells.is_flags(sheet, column):
+                log.warning("%s: column %s is left out: write votes as 1 and 0", sheet.path, column)
         elif dot and (stem in sheet.spelling or stem in (known or ())):
             raise InputError(f"{sheet.path}: column {column}: {suggestion(measure, _MEASURES)}")
         elif known is not None:

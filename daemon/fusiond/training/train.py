@@ -59,6 +59,7 @@ def train(
         )
         target = Target(far, options.confidence) if far else None
         _check_enough(policy, windows, people, target)
+        _check_liveness(policy, windows)
 
         progress("learning gates")
         policy = survey.with_gates(policy, windows, settings)
@@ -119,7 +120,9 @@ def _check_options(policy: Policy, options: Options) -> None:
 
 
 def _check_enough(policy: Policy, windows: Labelled, people: People, target: Target | None) -> None:
-    label = windows.label
+    label, reused = windows.label, ""
+    if policy.window.kind == "attempt" and len(people) > 2 * people.attempts:
+        reused = ". Windows that share an id count as one attempt: give each attempt its own id"
     if len(found := np.unique(label[label >= 0])) < 2:
         names = policy.fusion.classes if policy.identifies else LABELS
         raise InputError(f"the table has one class only: every label is {names[found[0]]}")
@@ -133,7 +136,7 @@ def _check_enough(policy: Policy, windows: Labelled, people: People, target: Tar
         for needed in (GENUINE, IMPOSTOR, *([ATTACK] if trains_liveness else [])):
             if (count := people[label == needed].attempts) < FEWEST:
                 raise InputError(
-                    f"the table has {count} {LABELS[needed]} attempts, and needs {FEWEST}"
+                    f"the table has {count} {LABELS[needed]} attempts, and needs {FEWEST}{reused}"
                 )
     if target and counted < (needed := attempts_needed(target.far, target.confidence)):
         lowest = attempts_needed(1e-6, target.confidence) * 1e-6 / counted
@@ -141,7 +144,19 @@ def _check_enough(policy: Policy, windows: Labelled, people: People, target: Tar
         lowest = math.ceil(lowest / step - 1e-9) * step
         raise InputError(
             f"a FAR of {target.far:g} needs {needed:,} {kind} attempts, and the table has "
-            f"{counted:,}: the lowest it supports is --far {lowest:.2g}"
+            f"{counted:,}: the lowest it supports is --far {lowest:.2g}{reused}"
+        )
+
+
+def _check_liveness(policy: Policy, windows: Labelled) -> None:
+    """A spoof probability in a liveness expert's place would let only spoofs in."""
+    live = windows.label >= 0 if policy.identifies else windows.label == GENUINE
+    if (failed := (windows.decisions.reason[live] == Reason.LIVENESS_FAILED).mean()) > 0.5:
+        untrained = (policy.has_role["liveness"] & ~policy.modelled).nonzero()[0]
+        raise InputError(
+            f"{failed:.0%} of genuine windows fail the liveness test of "
+            f"{', '.join(policy.names[e] for e in untrained)}: the score must be the probability "
+            "of being live, not of a spoof"
         )
 
 
