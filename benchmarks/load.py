@@ -191,3 +191,8 @@ def measure(load: Load, baseline: str = "", messages: list[bytes] | None = None)
 
 def status(daemon: ThrowawayDaemon) -> dict:
     return request({"status": True}, daemon.endpoint, timeout=60)["status"]
+
+
+def peak_bytes(daemon: ThrowawayDaemon) -> int:
+    lines = Path(f"/proc/{daemon.process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024

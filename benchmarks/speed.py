@@ -4,7 +4,6 @@ Every run's decisions are checked, and a wrong one ends the benchmark. Rates in 
 of observations per CPU-second of the server, unless a part says otherwise.
 """
 
-import resource
 import sys
 
 import zmq
@@ -13,6 +12,7 @@ import offline
 import publishing
 import streaming
 import waiting
+from rig import allow_many_files
 
 PARTS = {
     part.__name__: part
@@ -28,8 +28,7 @@ PARTS = {
 if __name__ == "__main__":
     if set(sys.argv[1:]) - PARTS.keys():
         sys.exit(f"{__doc__}\nThe parts are: {' '.join(PARTS)}")
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
+    allow_many_files()
     zmq.Context.instance().set(zmq.MAX_SOCKETS, 4000)
     print("| Path | Measured |\n|---|---|")
     for name in sys.argv[1:] or PARTS:

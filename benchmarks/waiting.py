@@ -7,14 +7,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import msgpack
 import numpy as np
 import psutil
 
 from fusiond_client.testing import ThrowawayDaemon
-from load import Load, ask, dealer, server_of, serving, status, verify
+from load import Load, ask, dealer, peak_bytes, server_of, serving, status, verify
 from rig import eventually
 
 
@@ -92,8 +91,7 @@ def memory():
             send_all(daemon.endpoint, messages, 40)
             assert status(daemon)["open_windows"] >= 1_000_000
             eventually(lambda: time.sleep(1) or status(daemon)["open_windows"] < 2, 120)
-        lines = Path(f"/proc/{daemon.process.pid}/status").read_text().splitlines()
-        peak = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024
+        peak = peak_bytes(daemon)
         verify(server_of(daemon), load)
     yield (
         "1,000,000 open attempts of 20 rows",
