@@ -40,7 +40,9 @@ def percent(share: float | None) -> str:
 
 
 def number(value: float | None) -> str:
-    return "-" if value is None or value != value else f"{value:.4g}"
+    if value is None or value != value:
+        return "-"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 @contextmanager
