@@ -58,7 +58,7 @@ def shapes():
         "A claim on every row": replace(BATCHED, claims=True),
         "Churn: one frame an expert": replace(BATCHED, frames=1, waves=30),
     }.items():
-        yield f"{name}, beside the plain loop", _beside(load, "plain", 1)
+        yield f"{name}, beside the plain loop", _beside(load, "plain")
 
 
 def bytewax():

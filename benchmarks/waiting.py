@@ -17,10 +17,11 @@ from load import Load, ask, dealer, peak_bytes, server_of, serving, status, veri
 from rig import eventually
 
 
-def _probe(endpoint: str, experts: int, stop, results) -> None:
+def _probe(endpoint: str, experts: int, started, stop, results) -> None:
     """In a process of its own: how long each attempt's last observation waits for its decision."""
     took, after = [], None
     with dealer(endpoint) as sender, dealer(endpoint) as reader:
+        started.set()
         while not stop.is_set():
             attempt = f"probe/{time.time_ns()}"
             reader.send(
@@ -44,9 +45,10 @@ def _probe(endpoint: str, experts: int, stop, results) -> None:
 def probing(endpoint: str, experts: int = 4) -> Iterator[list[float]]:
     """The list is filled, in milliseconds, when the block ends."""
     spawn, took = multiprocessing.get_context("spawn"), []
-    stop, results = spawn.Event(), spawn.Queue()
-    spawn.Process(target=_probe, args=(endpoint, experts, stop, results), daemon=True).start()
-    time.sleep(1)
+    started, stop, results = spawn.Event(), spawn.Event(), spawn.Queue()
+    arguments = (endpoint, experts, started, stop, results)
+    spawn.Process(target=_probe, args=arguments, daemon=True).start()
+    assert started.wait(60)
     yield took
     stop.set()
     took += [1000 * seconds for seconds in results.get(timeout=60)]
