@@ -3,19 +3,18 @@
 Exits 0 only if each limit was named in a reply, and a second key was still served.
 """
 
-import json
 import resource
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import cycle
-from pathlib import Path
 
 import msgpack
 import zmq
 
 from fusiond.service.keys import add_key
 from fusiond_client import Expert, Reader
+from fusiond_client.link import Address
 from fusiond_client.testing import ThrowawayDaemon
 from load import peak_bytes
 from rig import allow_many_files, free_ports
@@ -52,18 +51,15 @@ FLOODS = {
 }
 
 
-def replies(credentials: Path, flood: Flood, connections: int) -> Iterator[dict]:
+def replies(address: Address, flood: Flood, connections: int) -> Iterator[dict]:
     """Floods for as long as replies are taken."""
-    keys = json.loads(credentials.read_text())
     with zmq.Context() as context, ExitStack() as stack:
         context.set(zmq.MAX_SOCKETS, 4000)
         sockets = [stack.enter_context(context.socket(zmq.DEALER)) for _ in range(connections)]
         for socket in sockets:
             socket.linger, socket.sndhwm = 0, 4
-            socket.curve_serverkey = keys["server_key"].encode()
-            socket.curve_publickey = keys["public_key"].encode()
-            socket.curve_secretkey = keys["secret_key"].encode()
-            socket.connect(keys["endpoints"][0])
+            socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = address.keys
+            socket.connect(address.endpoints[0])
         for n, socket in enumerate(cycle(sockets)):
             message = flood(n)
             socket.send_multipart(message if type(message) is list else [msgpack.packb(message)])
@@ -78,7 +74,7 @@ def peak_megabytes(flood: Flood, named: str, connections: int = 1) -> float:
         add_key(daemon.state_dir, name, daemon.folder / name, **scope)
     with daemon:
         resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
-        flooding = replies(daemon.folder / "noisy", flood, connections)
+        flooding = replies(Address.of(endpoint, daemon.folder / "noisy"), flood, connections)
         deadline = time.monotonic() + 60
         while named not in next(flooding).get("message", ""):
             if time.monotonic() > deadline:

@@ -258,7 +258,7 @@ def test_rows_count_the_same_in_any_mix_of_message_shapes(seed):
         attempts = random.choices("abcd", k=size)
         scores = random.choices([0.25, 0.75, math.nan], [5, 5, 1], k=size)
         densities = random.choices(random.choice([[None], [0.5], [0.01, 0.5, None]]), k=size)
-        fields = {"attempt": attempts, "score": scores, "density": densities}
+        fields = {"score": scores, "density": densities}
         fields = {name: v[0] if single else spelled(v) for name, v in fields.items()}
         fields["attempt"] = attempts[0] if single else attempts
         messages.append(numbered(seq, {"expert": "face"} | fields))

@@ -35,16 +35,19 @@ def _tidy(column: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(_NOTHING).fill_null(False), None)
 
 
+def _sample(sheet: Sheet, name: str) -> pl.Series:
+    return _tidy(sheet.cells[name].drop_nulls().head(1000)).drop_nulls()
+
+
 def is_numeric(sheet: Sheet, name: str) -> bool:
     """Whether most cells look like numbers. Then one that is not is a mistake."""
-    sample = _tidy(sheet.cells[name].drop_nulls().head(1000)).drop_nulls()
+    sample = _sample(sheet, name)
     looks = sample.str.contains(r"(?i)^[-+(]?([\d., \u00a0]*\d[.,]?(e[-+]?\d+)?|inf) ?[%)]?$")
     return 2 * looks.sum() >= len(sample)
 
 
 def is_flags(sheet: Sheet, name: str) -> bool:
-    sample = _tidy(sheet.cells[name].drop_nulls().head(1000)).str.to_lowercase()
-    return sample.is_in(list(_FLAGS)).all()
+    return _sample(sheet, name).str.to_lowercase().is_in(list(_FLAGS)).all()
 
 
 def numbers(sheet: Sheet, name: str) -> Floats:
