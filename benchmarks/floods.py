@@ -57,7 +57,7 @@ def replies(address: Address, flood: Flood, connections: int) -> Iterator[dict]:
         context.set(zmq.MAX_SOCKETS, 4000)
         sockets = [stack.enter_context(context.socket(zmq.DEALER)) for _ in range(connections)]
         for socket in sockets:
-            socket.linger, socket.sndhwm = 0, 4
+            socket.linger, socket.sndhwm, socket.sndtimeo = 0, 4, 20_000
             socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = address.keys
             socket.connect(address.endpoints[0])
         for n, socket in enumerate(cycle(sockets)):

@@ -21,6 +21,7 @@ REMOVED = "removed"  # stands for the id of a key that is no longer in the keyri
 MULTIPART = b""  # stands for a message of several frames
 
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+_ZERO_COPY_RECV = 10  # a draft context option of libzmq 4.3, which pyzmq has no name for
 _Socket = zmq.Socket[bytes]
 
 
@@ -51,6 +52,9 @@ class Sockets:
         self._paths: list[Path] = []
         self.replies_dropped = self.handshakes_refused = 0
         self._local = self._router(limits.LOCAL_FRAME_BYTES, limits.LOCAL_QUEUE_MESSAGES)
+        # With zero copy, each queued message pins a whole receive buffer. This turns it off for
+        # sockets made from here on; the local one keeps it for speed.
+        self._context.set(_ZERO_COPY_RECV, 0)
         self._keyed = self._router(limits.KEYED_FRAME_BYTES, limits.KEYED_QUEUE_MESSAGES)
         # Without a ZAP handler, CURVE would admit any key at all.
         self._zap = self._context.socket(zmq.REP)
