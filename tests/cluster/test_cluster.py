@@ -1,4 +1,5 @@
 import itertools
+import shutil
 import signal
 import subprocess
 import time
@@ -111,6 +112,20 @@ def test_without_a_quorum_it_fails_closed_says_so_and_recovers():
             nats.start(1)
             face.flush(55)
             assert reader.wait_for("a", 55).observations == 1
+
+
+def test_readiness_tells_deleted_streams_from_a_missing_server():
+    (port,) = free_ports(1)
+    with (
+        Nats(1) as nats,
+        ThrowawayDaemon(FACE + nats.section(), daemon=f'metrics = "127.0.0.1:{port}"'),
+    ):
+        nats.kill(0)
+        eventually(lambda: "no NATS server can be reached" in fetch(port, "/-/ready")[1])
+        shutil.rmtree(nats.folder / "store0")
+        nats.start(0)
+        eventually(lambda: "lacks one of the cluster's streams" in fetch(port, "/-/ready")[1])
+        assert fetch(port, "/-/ready")[0] == 503
 
 
 @needs("openssl")

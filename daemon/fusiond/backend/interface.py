@@ -86,6 +86,7 @@ class Gauges:
     nodes: int = 0  # in a cluster
     partitions: tuple[int, ...] = ()  # those that this node owns
     open_windows_by_route: Mapping[str, int] = field(default_factory=dict)  # idle ones may lack
+    failure: str | None = None  # why a cluster's node is not healthy
 
 
 class DecisionLog(Protocol):

@@ -228,4 +228,5 @@ class ClusterBackend:
             store_bytes=self._node.store_bytes,
             nodes=len(self._node.live),
             partitions=tuple(sorted(partition.number for partition in owned)),
+            failure=self._node.failure,
         )

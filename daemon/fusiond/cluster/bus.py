@@ -22,6 +22,8 @@ from fusiond.limits import NATS_PAYLOAD_BYTES
 TIMEOUT_SECONDS = 1.5
 _WRONG_LAST_SEQUENCE = (10071, 10164)  # newer servers use both codes
 _STREAM_NOT_FOUND = 10059
+_NO_LEADER = 10008
+_NO_QUORUM = "NATS has no quorum, or is out of reach"
 _T = TypeVar("_T")
 
 
@@ -94,7 +96,11 @@ class Bus:
         """Whatever goes wrong inside comes out as a StoreError."""
         try:
             yield (await self._connected()).jetstream(timeout=TIMEOUT_SECONDS)
+        except nats.errors.TimeoutError as error:
+            raise StoreError(_NO_QUORUM) from error
         except APIError as error:
+            if error.err_code == _NO_LEADER:
+                raise StoreError(_NO_QUORUM) from error
             if error.err_code == _STREAM_NOT_FOUND:
                 raise StoreError(
                     "JetStream lacks one of the cluster's streams: restore them from a backup or, "

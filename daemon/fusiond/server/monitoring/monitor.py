@@ -65,11 +65,7 @@ class Monitor:
         """Why an observation sent now would not be stored, if it would not."""
         if self._backend.healthy:
             return self.stall
-        return (
-            "NATS has no quorum, or is out of reach"
-            if self.cluster
-            else "the store cannot be written"
-        )
+        return self.gauges.failure or "the store cannot be written"
 
     @property
     def writable(self) -> bool:
