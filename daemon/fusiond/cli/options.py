@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,7 +24,7 @@ model_option = click.option("--model", type=FILE, help="A trained model, in plac
 policy_option = click.option(
     "--policy", "policy_name", metavar="NAME", help="Which [policies.NAME] is meant, or default."
 )
-since_option = click.option(
+_since_option = click.option(
     "--since", type=click.DateTime(), help="Only from this local date or time on."
 )
 
@@ -141,6 +142,28 @@ def history_options(command: _Command) -> _Command:
     return config_option()(
         click.option("--state", type=FOLDER, help="A state folder, in place of -c.")(command)
     )
+
+
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets `place`, whose history is meant, and `selection`, which part of it."""
+
+    @history_options
+    @policy_option
+    @_since_option
+    @functools.wraps(command)
+    def with_selection(
+        config_path: Path | None,
+        state: Path | None,
+        policy_name: str | None,
+        since: datetime | None,
+        **others: Any,
+    ) -> None:
+        from fusiond.history.export import Selection
+
+        selection = Selection(since.timestamp() if since else 0.0, policy_name)
+        command(place=state or config_path, selection=selection, **others)
+
+    return with_selection
 
 
 def echo_json(value: object) -> None:

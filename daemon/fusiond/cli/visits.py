@@ -1,29 +1,23 @@
-from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from fusiond.cli.options import history_options, output_option, policy_option, since_option
+from fusiond.cli.options import output_option, selection_options
+
+if TYPE_CHECKING:
+    from fusiond.history.export import Selection
 
 
 @click.command("visits")
-@history_options
-@policy_option
-@since_option
+@selection_options
 @output_option
-def command(
-    config_path: Path | None,
-    state: Path | None,
-    policy_name: str | None,
-    since: datetime | None,
-    output: Path | None,
-) -> None:
+def command(place: Path | None, selection: "Selection", output: Path | None) -> None:
     """List the recorded visits, for you to say who each was.
 
     Fill in the subject column, and give the file to `train` or `eval` as --labels.
     """
     from fusiond.backends import open_archive
-    from fusiond.history.export import Selection
     from fusiond.history.labelling import sheet_to_fill_in
     from fusiond.history.visits import stored_visits
     from fusiond.tables.write import write_frames
@@ -32,8 +26,7 @@ def command(
         raise click.BadParameter(
             f"{output} exists, and may hold your labels: name a new file", param_hint="-o"
         )
-    selection = Selection(since.timestamp() if since else 0.0, policy_name)
-    with open_archive(state or config_path) as archive:
+    with open_archive(place) as archive:
         visits = stored_visits(archive, selection)
     if not visits:
         raise selection.found_nothing()
