@@ -7,7 +7,7 @@ import polars as pl
 
 from fusiond.errors import InputError
 from fusiond.history.archive import Archive
-from fusiond.history.export import one_policy, stored_table
+from fusiond.history.export import Selection, observed_entries, one_policy, stored_table
 from fusiond.history.visits import Visit, is_visit_id, visits_table
 from fusiond.tables import cells
 from fusiond.tables.read import read_key, with_key
@@ -37,7 +37,7 @@ def labelled_history(
 ) -> Table:
     selection = one_policy(archive, policy_name)
     key = read_key(files)
-    if key is None or not _is_of_visits(key):
+    if key is None or not _is_of_visits(key, archive, selection):
         return with_key(stored_table(archive, selection), key, facts)
     listed = cells.texts(key, "attempt")
     labelled = np.zeros(len(key.cells), bool)
@@ -54,8 +54,17 @@ def labelled_history(
     return table
 
 
-def _is_of_visits(key: Sheet) -> bool:
-    if "attempt" not in key.cells or "door" not in key.cells:
+def _is_of_visits(key: Sheet, archive: Archive, selection: Selection) -> bool:
+    if "attempt" not in key.cells:
         return False
-    # A site may name its own attempts in this way too, but then they do not repeat a door column.
-    return all(map(is_visit_id, cells.texts(key, "attempt").names))
+    ids = set(cells.texts(key, "attempt").names)
+    if not all(map(is_visit_id, ids)):
+        return False
+    if "door" in key.cells:
+        return True
+    # Either the other columns were deleted, or the site names its own attempts in this way too.
+    for partition in range(archive.partitions):
+        for entry in observed_entries(archive, partition, selection):
+            if not ids.isdisjoint(entry.batch.attempt.names):
+                return False
+    return True
