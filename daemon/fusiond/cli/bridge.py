@@ -202,7 +202,7 @@ def _daemon_of(ends: _Ends) -> str | None:
 
 def _broker(ends: _Ends, purpose: str) -> "Broker":
     if find_spec("paho") is None:
-        raise InputError("this bridge needs an extra: pip install 'fusiond[mqtt]'")
+        raise InputError("this bridge needs an extra: in a checkout, pip install '.[mqtt]'")
 
     from fusiond.bridges.address import MQTT, parse_address, read_secret
     from fusiond.bridges.broker import Broker

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,7 @@ def _shown(value: Any) -> str:
     if value is None:
         return "-"
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return "-" if math.isnan(value) else f"{value:.6g}"
     if isinstance(value, dict):
         stated = {k: item for k, item in value.items() if item is not None and item is not False}
         return ", ".join(f"{name} {_shown(item)}" for name, item in stated.items())
