@@ -53,7 +53,7 @@ class Block:
     @property
     def is_of_one_visit(self) -> bool:
         """Whether these are a few frames of one attempt, each with its own time."""
-        if len(self) > MAX_LINGERING_ROWS or not isinstance(self.captured, list):
+        if not 0 < len(self) <= MAX_LINGERING_ROWS or not isinstance(self.captured, list):
             return False
         return self.attempts.count(self.attempts[0]) == len(self)
 
@@ -111,6 +111,9 @@ class Block:
             message["classes"] = self.classes
         packed: bytes = msgpack.packb(message, unicode_errors="backslashreplace")
         return packed
+
+
+NO_ROWS = Block({"attempt": []}, [])
 
 
 def blocks_of_rows(rows: Rows) -> Iterator[Block]:

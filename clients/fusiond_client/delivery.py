@@ -18,7 +18,7 @@ from contextlib import suppress
 import zmq
 
 from fusiond_client import in_process
-from fusiond_client.batching import ATTEMPT_ITEM, ROW_ITEMS, Block, Rows, blocks_of_rows
+from fusiond_client.batching import ATTEMPT_ITEM, NO_ROWS, ROW_ITEMS, Block, Rows, blocks_of_rows
 from fusiond_client.clock import local_now
 from fusiond_client.compact import NameTable
 from fusiond_client.errors import FusiondError, RefusedError
@@ -37,6 +37,7 @@ log = logging.getLogger("fusiond_client")
 HEARTBEAT_SECONDS = 2.0
 _BUSY_PAUSE_SECONDS = 0.05
 _UNAVAILABLE_PAUSE_SECONDS = 0.2
+_RETURN_SECONDS = 1.0  # that a flush waits to give a permit back, once its rows are stored
 _SEQ_BYTES = 9  # the most that a message can grow by if it is sent again under another number
 _MOST_NAME_BYTES = MAX_MESSAGE_BYTES // 3  # so that numbered messages are nearly sure to fit
 # Waiting must never use up the buffer, or the messages that may be in flight.
@@ -79,6 +80,7 @@ class Delivery(threading.Thread):
         self._tables = {field: NameTable() for field in NUMBERED_FIELDS}
         self._permit = Permit()
         self._hurried = False  # somebody awaits the rows published so far
+        self._flushes = 0  # that are waiting; `progress` guards it
         self._owes_answer = False  # to the daemon's recall
         self._may_be_held = False  # the last message said `may_wait`
         self._held_back = ""  # why the daemon last did so
@@ -96,7 +98,7 @@ class Delivery(threading.Thread):
 
     def hurry(self) -> None:
         """Have the rows published so far neither linger here, nor be held by the daemon."""
-        if self.rows or self.rows_in_blocks:
+        if self.rows or self.rows_in_blocks or self._permit.is_out:
             self._hurried = True
             self.wake()
 
@@ -132,10 +134,20 @@ class Delivery(threading.Thread):
 
     def settle(self, timeout: float | None) -> int:
         """Wait for the rows queued so far. Returns how many of them are still not dealt with."""
-        self.hurry()
         with self.progress:
             goal = self.rows_done + self.pending
-            self.progress.wait_for(lambda: self.rows_done >= goal or self.stopping, timeout)
+            self._flushes += 1
+            try:
+                self.hurry()
+                self.progress.wait_for(lambda: self.rows_done >= goal or self.stopping, timeout)
+                if self.rows_done >= goal:
+                    # The process may end next, and then the window could never accept.
+                    seconds = _RETURN_SECONDS if timeout is None else min(timeout, _RETURN_SECONDS)
+                    self.progress.wait_for(
+                        lambda: not self._permit.is_out or self.stopping, seconds
+                    )
+            finally:
+                self._flushes -= 1
             return max(goal - self.rows_done, 0)
 
     def stop(self) -> None:
@@ -154,9 +166,12 @@ class Delivery(threading.Thread):
     def run(self) -> None:
         try:
             while not self.stopping:
+                began = local_now()
                 self.send()
-                self._wait()
+                slept = self._wait()
                 self.receive()
+                now = local_now()
+                self._permit.note_stall(now - began - slept, now)
         except BaseException as error:
             self.failure = error
             log.exception("the thread that sends for %s has failed", self._shared["expert"])
@@ -177,7 +192,7 @@ class Delivery(threading.Thread):
         if not self._link.knows_time:
             return
         while self._sent < len(self._unacked):
-            self._send_message(self._message(self._unacked[self._sent]))
+            self._send_message(self._message(self._unacked[self._sent], {}))
         hurried = self._hurried
         if hurried:
             self._hurried = False
@@ -219,10 +234,11 @@ class Delivery(threading.Thread):
         if self._waiting:
             return True
         now = local_now()
-        return bool(self.rows) and self._permit.send_by(self.rows, now) <= now
+        is_time = self._permit.send_by(self.rows, now) <= now
+        return self._permit.is_owed or (is_time and bool(self.rows))
 
     def _may_wait(self, block: Block) -> bool:
-        if not self._link.may_wait or self.capacity < _LEAST_CAPACITY_TO_WAIT:
+        if not self._link.may_wait or self._flushes or self.capacity < _LEAST_CAPACITY_TO_WAIT:
             return False
         if block.numbered_bytes:
             # Bulk work is stored in fewer, larger commits, for as long as more of it can follow.
@@ -244,32 +260,36 @@ class Delivery(threading.Thread):
         with self.progress:
             if not self._waiting:
                 self._gather_rows()
+            if not self._waiting:
+                self._waiting.append(NO_ROWS)  # only to give the permit back
             block = self._waiting[0]
             may_wait = not hurried and self._may_wait(block)
-            message = self._fitting_message(block, may_wait)
+            wishes: Message = {"may_wait": True} if may_wait else {}
+            asked_for = None
+            if may_wait and block.is_of_one_visit and not block.ends:
+                asked_for = block.attempts[0]
+                wishes["permit"] = self._permit.request_for(asked_for)
+            message = self._fitting_message(block, wishes)
             self._waiting.popleft()
             if message:
                 self._unacked.append(block)
+                self._permit.note_sent(self._next_seq, asked_for, local_now())
             elif len(block) > 1:
                 self._waiting.extendleft(reversed(block.parts(math.ceil(len(block) / 2))))
         if message:
             in_process.note_sent(block.attempts)
-            if may_wait and block.is_of_one_visit and not block.ends:
-                self._permit.ask(self._next_seq, block.attempts[0], local_now())
-            else:
-                self._permit.drop()
             self._may_be_held = may_wait
             self._send_message(message)
         elif len(block) == 1:
             self._report(RefusedError(Code.TOO_LARGE, "one observation is over 1 MiB", (None,)))
             self._finish(1)
 
-    def _fitting_message(self, block: Block, may_wait: bool) -> bytes | None:
+    def _fitting_message(self, block: Block, wishes: Message) -> bytes | None:
         """None if it is too large, or could be when sent again with all its names spelled out."""
         spelled_out = sum(block.numbered_bytes.values())
         if spelled_out > _MOST_NAME_BYTES:
             return None
-        message = self._message(block, may_wait=may_wait)
+        message = self._message(block, wishes)
         if len(message) + spelled_out <= MAX_MESSAGE_BYTES - _SEQ_BYTES:
             return message
         self._forget_names()  # the daemon will never see those that it added
@@ -279,10 +299,8 @@ class Delivery(threading.Thread):
     def _next_seq(self) -> int:
         return self._acked + self._sent + 1
 
-    def _message(self, block: Block, *, may_wait: bool = False) -> bytes:
-        envelope = self._shared | {"sender": self._sender, "seq": self._next_seq}
-        if may_wait:
-            envelope["may_wait"] = True
+    def _message(self, block: Block, wishes: Message) -> bytes:
+        envelope = self._shared | {"sender": self._sender, "seq": self._next_seq} | wishes
         tables = self._tables if self._link.numbered else {}
         return block.message(envelope, self._link.clock.least, tables)
 
@@ -297,14 +315,15 @@ class Delivery(threading.Thread):
             self.rows_done += rows
             self.progress.notify_all()
 
-    def _wait(self) -> None:
+    def _wait(self) -> float:
+        """Returns for how long it slept on purpose."""
         send_by = self._permit.send_by(self.rows, local_now())
         self.lingering_on = self._permit.attempt
         # Asleep is set first, so that a row published after the look below rings the bell.
         self.asleep = self._may_send()
         if self.stopping or (self.asleep and (self._hurried or self._has_work())):
             self.asleep = False
-            return
+            return 0.0
         until = math.inf
         if self._link.ready:
             until = self._resume_at or self._next_heartbeat
@@ -315,16 +334,19 @@ class Delivery(threading.Thread):
         poller = zmq.Poller()
         poller.register(self._link.socket, zmq.POLLIN)
         poller.register(self._bell.fileno(), zmq.POLLIN)
-        seconds = min(max(until - local_now(), 0), self._heartbeat_seconds)
+        began = local_now()
+        seconds = min(max(until - began, 0), self._heartbeat_seconds)
         ready = dict(poller.poll(int(seconds * 1000) + 1))
+        slept = min(local_now() - began, seconds)
         self.asleep = False
         if self._bell.fileno() in ready:
             self._bell.recv(4096)
+        return slept
 
     def _take(self, reply: Message) -> None:
         if "ack" in reply:
-            self._take_ack(reply["ack"])
             self._permit.take_ack(reply)
+            self._take_ack(reply["ack"])
         elif "recall" in reply:
             self._hurried = True
             self._owes_answer = True
@@ -388,5 +410,6 @@ class Delivery(threading.Thread):
             if self._disowned:
                 self._sender = secrets.token_hex(12)
                 self._acked = 0
+                self._permit = Permit()
                 self._move_on()
             self._disowned = not self._disowned

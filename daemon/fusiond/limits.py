@@ -109,7 +109,7 @@ MAX_HELD_MESSAGES = 512
 MAX_HELD_BYTES = 512 << 10
 MAX_HOLD_SECONDS = 0.25
 MAX_LINGER_SECONDS = 1.0
-MAX_PERMITS = 100_000  # attempts, for each expert
+MAX_PERMITS = 100_000
 
 # Names that connections have numbered, all together.
 NAME_TABLES_BYTES = 128 << 20

@@ -7,21 +7,16 @@ import json
 import os
 import random
 import struct
-import time
-from contextlib import ExitStack, contextmanager, suppress
-from unittest.mock import patch
+from contextlib import contextmanager
 
 import pytest
-import zmq
 
-from door_simulation import _simulated_time
 from fusiond.keys import add_key, remove_key
-from fusiond_client import Expert, FusiondError
-from fusiond_client.link import Link
+from fusiond_client import FusiondError
 from rig import free_ports
 from serving import TWO_EXPERTS, site_for
+from stepping import wired
 
-STEP = 0.0173  # so that no frame falls on a deadline
 NO_LOCKOUT = "[lockout]\nenabled = false\n"
 MATCHER = 'input = "similarity"\nthreshold = 0.5\n'
 SEARCH = f'[fusion]\ntask = "search"\n[experts.face]\n{MATCHER}[experts.voice]\n{MATCHER}'
@@ -42,110 +37,11 @@ POLICIES = {
 }
 
 
-class Wire:
-    """Runs the daemon and the sensors until every message sent has been dealt with."""
-
-    def __init__(self, site, stack, holding):
-        self.site = site
-        self.sensors = []
-        self.in_flight = 0
-        self.commits = 0
-        sockets = site.daemon._sockets
-        take_pong = Link._take_pong
-        replies = Link.replies
-        local_messages = sockets._local_messages
-        send = sockets.send
-
-        def pong(link, reply):
-            take_pong(link, reply | {"may_wait": holding})
-
-        def counted(messages):
-            for message in messages:
-                self.in_flight -= 1
-                yield message
-
-        def reply(peer, frame):
-            self.in_flight += 1
-            send(peer, frame)
-
-        def zmq_send(socket, frame, *flags, **options):
-            self.in_flight += socket.type == zmq.DEALER
-            real_send(socket, frame, *flags, **options)
-
-        def append(*arguments, **options):
-            self.commits += 1
-            real_append(*arguments, **options)
-
-        real_send = zmq.Socket.send
-        store = site.daemon._backend._store
-        real_append = store.append
-        stack.enter_context(patch.object(Link, "_take_pong", pong))
-        stack.enter_context(patch.object(Link, "replies", lambda link: counted(replies(link))))
-        stack.enter_context(patch.object(zmq.Socket, "send", zmq_send))
-        sockets._local_messages = lambda: counted(local_messages())
-        sockets.send = reply
-        store.append = append
-        self.reader = site.connect()
-        stack.callback(self.close)
-
-    def sensor(self, name):
-        self.sensors.append(Expert(name, self.site.config.local_endpoint))
-        self.settle()
-        return self.sensors[-1]
-
-    def settle(self):
-        give_up = time.perf_counter() + 20
-        answer = None
-        while time.perf_counter() < give_up:
-            for sensor in self.sensors:
-                sensor._delivery.receive()
-                sensor._delivery.send()
-            self.site.daemon.run_round(0)
-            if self.reader.socket.poll(0):
-                self.in_flight -= 1
-                answer = self.reader.receive()
-            holding = self.site.daemon._holding
-            if not (self.in_flight or holding._next_round or holding.is_recalling):
-                return answer
-            time.sleep(0)
-        raise TimeoutError(f"{self.in_flight} messages were lost")
-
-    def step(self):
-        self.site.since_boot += STEP
-        self.site.wall += STEP
-        self.settle()
-        # As on a real clock, what is sent next comes after any decision that fell due.
-        self.site.since_boot += 1e-6
-        self.site.wall += 1e-6
-
-    def ask(self, **read):
-        self.reader.send({"read": read})
-        return [outline(decision) for decision in self.settle()["decisions"]]
-
-    def close(self):
-        for sensor in self.sensors:
-            with suppress(FusiondError):
-                sensor.close(0)
-            sensor._delivery.run()
-
-
-def outline(decision):
-    """Sums may be taken in another order, and commits may be numbered otherwise."""
-    fields = ("attempt", "claim", "outcome", "reason", "winner", "observations")
-    score = None if decision["score"] is None else round(decision["score"], 9)
-    return round(decision["time"], 4), score, *map(decision.get, fields)
-
-
 def play(policy, seed, holding):
     """Returns what readers were told and when, and the number of commits."""
     choose = random.Random(seed)
-    with (
-        site_for(POLICIES[policy] + NO_LOCKOUT, start=False) as site,
-        _simulated_time(site),
-        ExitStack() as stack,
-    ):
-        site.start()
-        wire = Wire(site, stack, holding)
+    with wired(POLICIES[policy] + NO_LOCKOUT, holding) as wire:
+        site = wire.site
         doors = {door: [wire.sensor("face"), wire.sensor("voice")] for door in ("front", "back")}
         badge = wire.sensor("badge") if policy == "badge" else None
         stopper = wire.sensor("face")  # a controller that ends visits in the camera's name
@@ -193,13 +89,7 @@ def test_readers_are_told_the_same_at_the_same_moments(policy, seed):
 
 @pytest.mark.parametrize("closer", ["another sensor", "flush"])
 def test_kept_frames_are_fetched_when_they_are_wanted(closer):
-    with (
-        site_for("[experts.face]", start=False) as site,
-        _simulated_time(site),
-        ExitStack() as stack,
-    ):
-        site.start()
-        wire = Wire(site, stack, holding=True)
+    with wired("[experts.face]") as wire:
         camera = wire.sensor("face")
         controller = wire.sensor("face")
         for score in (0.9, 0.1, 0.1):
@@ -223,6 +113,7 @@ class Sensor:
         self.site = site
         self.connection = site.connect(credentials)
         self.fields = {"expert": expert, "sender": f"{expert} {id(self)}", "may_wait": True}
+        self.fields["permit"] = "new"
         self.seq = 0
 
     def send(self, score=0.9, **fields):
@@ -248,7 +139,7 @@ class Sensor:
 def open_window(policy=TWO_EXPERTS):
     with site_for(policy) as site:
         face = Sensor(site, "face")
-        assert face.tell()["calm_seconds"] == pytest.approx(2.9)
+        assert face.tell()["calm_seconds"] == pytest.approx(2.75)
         yield site, face
 
 

@@ -35,7 +35,8 @@ def test_an_attempt_window_shows_its_deadline_and_whom_it_awaits():
     with backend_for("seconds = 3") as (site, backend):
         assert backend.outlook("a") is None
         commit(backend, FACE, FACE | {"end": True}, FACE | {"attempt": "b"})
-        assert backend.outlook("a") == (site.wall + 3, 2, {"voice"})
+        outlook = backend.outlook("a")
+        assert (outlook.until, outlook.rows, outlook.unended) == (site.wall + 3, 2, {"voice"})
         commit(backend, VOICE | {"end": True})
         assert backend.outlook("a") is None
         assert backend.outlook("b").unended == {"face", "voice"}

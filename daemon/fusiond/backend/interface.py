@@ -6,7 +6,7 @@ that a reader's cursor holds. Positions may have gaps.
 
 import math
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -43,6 +43,15 @@ class Submission:
     # On the arrival clock. Rows that were held back are stamped no later, so that a stall cannot
     # take them past their deadline. Deadlines after it wait for the next commit.
     arrived_by: float = math.inf
+    returning: Collection[SenderId] = ()  # those in `positions` that now keep no frames back
+
+
+class KeptFrames(NamedTuple):
+    """What a sensor may be keeping back. Times are on the arrival clock."""
+
+    window: int  # its number
+    due: float  # they must arrive before this
+    missed_until: float  # if they do not, the window lacks them whenever it is judged up to here
 
 
 class Issued(NamedTuple):
@@ -157,6 +166,12 @@ class Backend(DecisionLog, Protocol):
 
     def outlook(self, attempt: str) -> Outlook | None:
         """None if the attempt has no open window, or if that cannot be told just now."""
+
+    def add_keeper(self, sender: SenderId, frames: KeptFrames) -> bool:
+        """Whether it may keep them. Their window cannot accept unless it is `returning` in time."""
+
+    def recall_keeper(self, sender: SenderId) -> None:
+        """Its frames are due at once."""
 
     def commit(self, submission: Submission) -> Committed:
         """Make the submission durable, and judge what is due."""

@@ -29,6 +29,7 @@ class Reason(IntEnum):
     NOT_TRAINED = 9
     SAME_VISIT = 10
     TWO_VISITS = 11
+    FRAMES_MISSING = 12
 
     BELOW_THRESHOLD = 100
     CLAIM_CONFLICT = 101

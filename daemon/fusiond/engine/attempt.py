@@ -119,7 +119,8 @@ class AttemptWindows(Windows):
     def outlook(self, slot: int, now: int) -> Outlook:
         awaited = map(gt, self._ends_awaited[0].tolist(), self.ends_sent[slot].tolist())
         unended = frozenset(compress(self.policy.names, awaited))
-        return Outlook(self.due.item(slot) / 1e6, self.arena.size.item(slot), unended)
+        until = self.due.item(slot) / 1e6
+        return Outlook(self.serial.item(slot), until, self.arena.size.item(slot), unended)
 
     def _in_time(self, arrival: Arrival) -> Arrival:
         """Without the rows that came once their window was due, or decided."""

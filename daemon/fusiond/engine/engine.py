@@ -4,6 +4,7 @@ How rows are cut into batches never changes a decision, so long as the rows of o
 together. Attempts share no state.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,17 +71,20 @@ class Engine:
         delay: float = 0.0,
         punctual: bool = False,
         marks: Marks | None = None,
+        incomplete: Sequence[int] = (),
     ) -> Step:
         """Take a valid batch, and judge what falls due by `until`, which is `now` unless given.
 
         Rows with no time of their own arrive `now`. A window due more than `max_age_seconds`
         before `now` plus `delay` is late, unless the caller is `punctual`: it reads a file.
+        The windows with the numbers in `incomplete` do not accept in this step.
         """
         windows = self._windows
         instant = round(now * 1e6)
         judged: list[Judged] = []
         new_marks: Marks = {}
         windows.late_rows = 0
+        windows.incomplete = incomplete
         max_age = round(self.policy.window.max_age_seconds * 1e6)
         late_before = -NEVER if punctual else instant + round(delay * 1e6) - max_age
         if len(batch):

@@ -71,7 +71,13 @@ class SlidingWindows(Windows):
         due = self.due.item(slot)
         # Unless the length is a whole number of hops, later hops begin to reach between two hops.
         next_start = now + self.hop - (now + self.length - due) % self.hop
-        return Outlook(min(due, next_start) / 1e6, self.arena.size.item(slot), frozenset())
+        return Outlook(
+            window=self.serial.item(slot),
+            until=min(due, next_start) / 1e6,
+            rows=self.arena.size.item(slot),
+            unended=frozenset(),
+            stands_accepted=self.last_outcome.item(slot) == ACCEPT,
+        )
 
     def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
         due = self.due[slots]

@@ -6,7 +6,7 @@ All times here are whole microseconds.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise, repeat
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusiond.columns.arrays import Column, Ints, grow, objects
-from fusiond.columns.decisions import Decisions, Legend, Reason, Verdicts
+from fusiond.columns.decisions import ACCEPT, Decisions, Legend, Reason, Verdicts
 from fusiond.engine.arena import Arena
 from fusiond.engine.feed import Arrival, Feed
 from fusiond.engine.names import Names
@@ -41,9 +41,11 @@ opened, their numbers and when they are due, and recovery takes these over what 
 class Outlook(NamedTuple):
     """What lies ahead of an open window, for a caller that would like to hold its rows back."""
 
+    window: int  # its number
     until: float  # in seconds: rows that arrive at any time before it fall in the same decisions
     rows: int  # that it holds
     unended: frozenset[str]  # the experts whose `end` it still awaits
+    stands_accepted: bool = False  # it slides, and its last hop accepted
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,7 @@ class Windows(ABC):
         self.slot_of: dict[str, int] = {}
         self.next_due = NEVER
         self.late_rows = 0
+        self.incomplete: Sequence[int] = ()  # by number: these may not accept in the present step
         self._free: list[int] = []
         self._blank: dict[str, Any] = {}
         self.attempt = self._column("attempt", None, object)
@@ -213,6 +216,10 @@ class Windows(ABC):
         policy = self.policy
         count = len(slots)
         verdicts = self._verdicts(slots, skip, sizes, look)
+        if self.incomplete:
+            lacking = np.isin(self.serial[slots], self.incomplete)
+            verdicts.reason[lacking & (verdicts.outcome == ACCEPT)] = Reason.FRAMES_MISSING
+            verdicts.holds[lacking] = False
         return Decisions(
             **verdicts.columns(),
             legend=Legend(

@@ -4,15 +4,24 @@ That is so only inside an open window, between two moments at which it is cut or
 opens a window, or trails a decision, says who is at the door now, and so is never kept waiting.
 """
 
+import math
 from typing import NamedTuple
 
-from fusiond.backend.interface import Backend
+from fusiond.backend.interface import Backend, KeptFrames
 from fusiond.keys import Keyring, covers
 from fusiond_client.wire import MAX_LINGERING_ROWS
 
 # A window with less room left than this, for each expert, could overflow on rows that linger.
 _SPARE_ROWS = 2 * MAX_LINGERING_ROWS
 _SHARE_OF_MAX_AGE = 0.25
+# A permit ends this long before its frames are due, for the sensor to wake and the loop to come
+# round. The network needs none: a sensor counts from when it sent a message, and the daemon from
+# when that came. Frames that miss a deadline cost the visitor the accept, and those that miss a hop
+# only put it off until the next.
+_DEADLINE_MARGIN_SECONDS = 0.25
+_HOP_MARGIN_SECONDS = 0.05
+# A session that stands accepted outlasts a hiccup this long. The late frames count in later hops.
+_HICCUP_SECONDS = 0.5
 
 
 class Calm(NamedTuple):
@@ -20,6 +29,8 @@ class Calm(NamedTuple):
     longest_wait: float  # seconds, so that waiting cannot make a row stale
     room: int  # for rows that wait
     unended: frozenset[str] | None  # whose `end` the window awaits; None if it slides
+    permit_until: float
+    kept: KeptFrames  # what a sensor with a permit owes the window
 
 
 class Calms:
@@ -38,7 +49,8 @@ class Calms:
         # Any score may bring an early look, and a badge is an `end`.
         if len(policy.looks) or expert not in policy.experts:
             return None
-        if policy.experts[expert].role == "claim":
+        role = policy.experts[expert].role
+        if role == "claim":
             return None
         outlook = self._backend.outlook(attempt)
         if outlook is None:
@@ -47,8 +59,17 @@ class Calms:
         room = window.max_observations - outlook.rows - _SPARE_ROWS * len(policy.experts)
         if room <= 0:
             return None
-        unended = outlook.unended if window.kind == "attempt" else None
-        return Calm(outlook.until, window.max_age_seconds * _SHARE_OF_MAX_AGE, room, unended)
+        until = outlook.until
+        longest_wait = window.max_age_seconds * _SHARE_OF_MAX_AGE
+        if window.kind == "attempt":
+            permit_until = until - _DEADLINE_MARGIN_SECONDS
+            kept = KeptFrames(outlook.window, until, until)
+            return Calm(until, longest_wait, room, outlook.unended, permit_until, kept)
+        # A shadow has no say, so it must not be able to hold up an accept.
+        permit_until = -math.inf if role == "shadow" else until - _HOP_MARGIN_SECONDS
+        due = until + _HICCUP_SECONDS if outlook.stands_accepted else until
+        kept = KeptFrames(outlook.window, due, until + window.seconds)
+        return Calm(until, longest_wait, room, None, permit_until, kept)
 
     def _may_write(self, key: str, expert: str, attempt: str) -> bool:
         if not key:

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import msgspec
 
@@ -24,6 +25,7 @@ from fusiond.server.monitoring.http import MetricsServer
 from fusiond.server.monitoring.monitor import Monitor
 from fusiond.server.numbered import NameTables
 from fusiond.server.pacing import Pacer
+from fusiond.server.permits import Permits
 from fusiond.server.rates import RateLimits
 from fusiond.server.readers import Readers
 from fusiond.server.reloading import reloaded
@@ -72,8 +74,9 @@ class Daemon:
             )
             stack.callback(self._delays.close)
             calms = Calms(self._backend, self._keyring)
+            self._permits = Permits(calms, self._backend)
             self._holding = Holding(
-                self._sockets.wait, self._recall, calms, self._keyring, self._clock
+                self._sockets.wait, self._recall, calms, self._permits, self._keyring, self._clock
             )
             self._pacer = Pacer(self._holding.wait)
             self._monitor = Monitor(config, self._clock, self._backend, self._sockets)
@@ -141,14 +144,13 @@ class Daemon:
     def _take_in_kept_frames(self) -> None:
         """Before windows are closed from outside. A frame that a sensor was still keeping would
         otherwise miss its window, and could open a new one that accepts."""
-        permits = self._holding.permits
+        permits = self._permits
         was_suspended = permits.suspended
         permits.suspended = True
-        holders = permits.withdraw_all(self._clock.now())
-        for peer in holders:
+        for peer in permits.withdraw_all():
             self._recall(peer)
         deadline = time.monotonic() + _RECALL_ALL_SECONDS
-        while holders and time.monotonic() < deadline:
+        while not permits.are_all_back and time.monotonic() < deadline:
             self.run_round(deadline - time.monotonic())
         self._commit_held_rows()
         permits.suspended = was_suspended
@@ -181,7 +183,7 @@ class Daemon:
         self._readers.serve(began + spent, self._pacer.seconds_for_readers(spent))
         for peer, reply in intake.replies(committed is not None):
             if "ack" in reply and not holding.is_recalling:
-                reply.update(holding.permits.grant(peer, reply["ack"]))
+                reply.update(self._permits.grant(peer, reply["ack"]))
             self._sockets.send(peer, _encode(reply))
         holding.finish()
 
@@ -201,7 +203,8 @@ class Daemon:
         """Held rows that are overdue count as of when they were due."""
         due = self._holding.due
         wall = self._clock.wall() - max(self._clock.now() - due, 0.0)
-        return intake.submission(self._keyring.keys, wall, self._delays, due)
+        submission = intake.submission(self._keyring.keys, wall, self._delays, due)
+        return replace(submission, returning=self._permits.returning(submission.positions))
 
     def _recall(self, peer: Peer) -> None:
         self._sockets.send(peer, _encode({"recall": True}))
@@ -223,6 +226,7 @@ class Daemon:
         except StoreError as error:
             self._store_failed(error)
             return None
+        self._permits.take_back(submission.returning)
         self._publish(committed)
         return committed
 
@@ -303,7 +307,7 @@ class Daemon:
         self._refresh_keys()
         self._readers.tidy()
         self._name_tables.sweep(self._clock.now())
-        self._holding.permits.trim(self._clock.now())
+        self._permits.trim(self._clock.now())
         try:
             was_healthy = self._backend.healthy
             if self._backend.tidy():

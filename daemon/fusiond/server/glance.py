@@ -26,8 +26,10 @@ class Glance(Struct, gc=False):
     attempt: Raw = _NIL
     end: Raw = _NIL
     time: Raw = _NIL
+    sender: str | None = None
     seq: int | None = None
     may_wait: bool | None = None
+    permit: str | None = None
     ping: int | None = None
     read: Read | None = None
 
@@ -53,7 +55,7 @@ class Glance(Struct, gc=False):
 
     def patient_rows(self) -> "PatientRows | None":
         """None unless it says `may_wait`, and has the shape that docs/protocol.md asks for then."""
-        if not self.may_wait or self.expert is None or self.seq is None:
+        if not self.may_wait or self.expert is None or self.sender is None or self.seq is None:
             return None
         try:
             attempt = _decode_text(self.attempt)
@@ -62,7 +64,16 @@ class Glance(Struct, gc=False):
             return None
         if not 0 < len(times) <= MAX_LINGERING_ROWS or not math.isfinite(sum(times)):
             return None
-        return PatientRows(attempt, self.expert, self.seq, len(times), min(times), self.may_end)
+        return PatientRows(
+            attempt=attempt,
+            expert=self.expert,
+            sender=self.sender,
+            seq=self.seq,
+            count=len(times),
+            captured=min(times),
+            ends=self.may_end,
+            permit=self.permit,
+        )
 
 
 class PatientRows(Struct, gc=False):
@@ -70,10 +81,12 @@ class PatientRows(Struct, gc=False):
 
     attempt: str
     expert: str
+    sender: str
     seq: int
     count: int
     captured: float  # the earliest, in Unix time
     ends: bool
+    permit: str | None
 
 
 _decode = msgspec.msgpack.Decoder(Glance).decode

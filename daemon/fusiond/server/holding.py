@@ -45,10 +45,11 @@ class Holding:
         wait: Callable[[float], list[Messages]],
         recall: Callable[[Peer], None],
         calms: Calms,
+        permits: Permits,
         keyring: Keyring,
         clock: Clock,
     ) -> None:
-        self.permits = Permits(calms)
+        self.permits = permits
         self.due = math.inf  # when the held messages must be in, on the arrival clock
         self._wait = wait
         self._recall = recall
@@ -222,8 +223,7 @@ class Holding:
         """Rule 6. Returns whether this message has to wait for other sensors."""
         if not self.permits or glance.expert is None or not glance.may_end:
             return False
-        now = self._clock.now()
-        holders = self.permits.end(peer, glance, now)
+        holders = self.permits.end(peer, glance)
         # A parked sensor has sent its own `end`, and all that it kept along with that.
         holders -= self._parked_peers
         for holder in holders:
@@ -231,7 +231,7 @@ class Holding:
         self._recalled |= holders
         self._recalled.discard(peer)
         if holders and not self._parked:
-            self._recall_ends = now + _RECALL_SECONDS
+            self._recall_ends = self._clock.now() + _RECALL_SECONDS
         return bool(holders)
 
     def _park(self, message: _Message) -> None:

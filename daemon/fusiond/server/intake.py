@@ -192,7 +192,7 @@ class Intake:
         positions = self.sequences.positions()
         received = self._assembler.finish()
         if received is None:
-            return Submission(positions=positions)
+            return Submission(positions=positions, arrived_by=arrived_by)
         waited = self._waited(len(received.batch), delays)
         refused: defaultdict[tuple[Code, str], Bools] = defaultdict(
             lambda: np.zeros(len(received.batch), bool)

@@ -24,7 +24,7 @@ NUMBER_FIELDS = ("score", *QUALIFIERS, "time", "gallery")
 NAME_FIELDS = ("attempt", "expert", "claim", "version", "classes")  # numbered, as they repeat
 LIST_FIELDS = ("posterior", "candidates")  # each row has a list of its own
 ROW_FIELDS = ("attempt", "claim", "end", *LIST_FIELDS, *NUMBER_FIELDS)  # may be lists, in a batch
-ENVELOPE_FIELDS = ("sender", "seq", "protocol", "may_wait")  # of the message, and not of its rows
+ENVELOPE_FIELDS = ("sender", "seq", "protocol", "may_wait", "permit")  # not of the message's rows
 
 NO_POLICY = "no policy covers this attempt: it starts with no prefix under [policies]"
 
@@ -77,6 +77,7 @@ class Observe(
     classes: tuple[str, ...] | None = None
     version: str | None = None
     may_wait: bool | None = None
+    permit: Literal["new", "renew"] | None = None
     protocol: Literal[1] | None = None
 
 

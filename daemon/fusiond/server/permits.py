@@ -1,22 +1,24 @@
 """Tells sensors for how long they may keep an attempt's frames, and send them together.
 
-A permit rides on an ack. It is safe because the window cannot close before its deadline without
-that expert's `end`, and a sensor sends all that it has kept along with its own. Should another
-sensor of the same expert send `end`, the permit is recalled first: see holding.py. Before a
-reload, a `forget` or a stop, the daemon recalls them all.
+A permit rides on an ack. It ends before the window's deadline, and until then the window cannot
+close without that expert's `end`. Should another sensor of the same expert send `end`, the permit
+is recalled first: see holding.py. Before a reload, a `forget` or a stop, the daemon recalls them
+all.
+
+A sensor gives its permit back with its next message that does not `renew` it. The backend lets no
+window accept while a permit for it is out: see standalone/keepers.py.
 """
 
-from itertools import takewhile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from fusiond.backend.interface import Backend
+from fusiond.backend.senders import SenderId
 from fusiond.limits import MAX_LINGER_SECONDS, MAX_PERMITS
 from fusiond.server.calm import Calms
 from fusiond.server.glance import Glance, PatientRows
 from fusiond.server.messages import Peer
-
-# Left for the sensor to wake and for the loop to come round. The network needs none: a sensor
-# counts from when it sent a message, and the daemon from when that came.
-_MARGIN_SECONDS = 0.1
 
 
 class _Request(NamedTuple):
@@ -24,74 +26,113 @@ class _Request(NamedTuple):
     received: float
 
 
+@dataclass(slots=True)
+class _Permit:
+    peer: Peer
+    expert: str
+    attempt: str
+    until: float  # after this there is nothing to recall it for
+    seq: int  # of the last message that asked for it, or renewed it
+
+
 class Permits:
     """Times are on the arrival clock."""
 
-    def __init__(self, calms: Calms) -> None:
+    def __init__(self, calms: Calms, backend: Backend) -> None:
         self.suspended = False
         self._calms = calms
-        self._lasts_until: dict[Peer, float] = {}  # every permit that is out, by its holder
+        self._backend = backend
         self._requests: dict[Peer, _Request] = {}
-        # By expert and attempt: each holder, and when the last of its kept frames is due here.
-        self._holders: dict[str, dict[str, dict[Peer, float]]] = {}
+        self._out: dict[SenderId, _Permit] = {}
+        # By expert and attempt: the holders whom an `end` would have to recall.
+        self._holders: dict[str, dict[str, set[SenderId]]] = {}
 
     def __bool__(self) -> bool:
         """Whether any is out that an `end` would have to recall."""
         return bool(self._holders)
 
     def request(self, peer: Peer, rows: PatientRows, now: float) -> None:
-        if not rows.ends:
-            self._requests[peer] = _Request(rows, now)
+        if rows.permit is None or rows.ends:
+            return
+        self._requests[peer] = _Request(rows, now)
+        permit = self._out.get((peer[0], rows.sender)) if rows.permit == "renew" else None
+        if permit and permit.attempt == rows.attempt and permit.seq + 1 == rows.seq:
+            permit.seq = rows.seq
 
     def forget_requests(self) -> None:
         self._requests.clear()
+
+    def returning(self, positions: Mapping[SenderId, int]) -> list[SenderId]:
+        """Of the senders that have got this far, those that keep no frames now."""
+        out = self._out
+        return [
+            sender
+            for sender, seq in positions.items()
+            if sender not in out or seq > out[sender].seq
+        ]
+
+    def take_back(self, senders: Iterable[SenderId]) -> None:
+        for sender in senders:
+            permit = self._out.pop(sender, None)
+            if permit:
+                self._unlist(sender, permit)
 
     def grant(self, peer: Peer, acked: int) -> dict[str, float]:
         """What to add to this ack, just after the commit."""
         request = self._requests.get(peer)
         if self.suspended or request is None or request.rows.seq != acked:
             return {}
-        attempt = request.rows.attempt
-        expert = request.rows.expert
-        calm = self._calms.of(peer[0], expert, attempt)
-        if calm is None:
+        rows = request.rows
+        calm = self._calms.of(peer[0], rows.expert, rows.attempt)
+        if calm is None or (calm.unended is not None and rows.expert not in calm.unended):
             return {}
-        seconds = calm.until - _MARGIN_SECONDS - request.received
-        if seconds <= 0:
+        seconds = calm.permit_until - request.received
+        sender = peer[0], rows.sender
+        if seconds <= 0 or len(self._out) >= MAX_PERMITS:
             return {}
+        if not self._backend.add_keeper(sender, calm.kept):
+            return {}
+        self._out[sender] = _Permit(peer, rows.expert, rows.attempt, calm.kept.due, acked)
         if calm.unended is not None:
-            of_attempt = self._holders.setdefault(expert, {})
-            if expert not in calm.unended or len(of_attempt) >= MAX_PERMITS:
-                return {}
-            of_attempt.setdefault(attempt, {})[peer] = calm.until
-        self._lasts_until[peer] = calm.until
-        # Less is kept as the end draws near, so a sensor that stalls then has less to lose.
-        half_of_the_rest = (calm.until - request.received) / 2
-        linger = min(half_of_the_rest, calm.longest_wait, MAX_LINGER_SECONDS)
-        return {"calm_seconds": seconds, "linger_seconds": linger}
+            self._holders.setdefault(rows.expert, {}).setdefault(rows.attempt, set()).add(sender)
+        return {
+            "calm_seconds": seconds,
+            "linger_seconds": min(calm.longest_wait, MAX_LINGER_SECONDS),
+        }
 
-    def end(self, peer: Peer, message: Glance, now: float) -> set[Peer]:
+    def end(self, peer: Peer, message: Glance) -> set[Peer]:
         """This message has `end`. Returns the other peers that may be keeping earlier frames."""
         of_attempt = self._holders.get(message.expert or "", {})
         others: set[Peer] = set()
         for attempt in message.attempts_among(of_attempt):
-            others.update(
-                holder for holder, until in of_attempt.pop(attempt).items() if until > now
-            )
+            for sender in list(of_attempt[attempt]):
+                others.add(self._recall(sender))
         return others - {peer}
 
-    def withdraw_all(self, now: float) -> list[Peer]:
+    def withdraw_all(self) -> set[Peer]:
         """Returns the peers that may be keeping frames, for the caller to recall."""
-        holders = [peer for peer, until in self._lasts_until.items() if until > now]
-        self._lasts_until.clear()
-        return holders
+        return {self._recall(sender) for sender in self._out}
+
+    @property
+    def are_all_back(self) -> bool:
+        return not self._out
 
     def trim(self, now: float) -> None:
-        self._lasts_until = {peer: end for peer, end in self._lasts_until.items() if end > now}
-        for expert, of_attempt in list(self._holders.items()):
-            # The oldest come first. One that stays behind a longer window does no harm.
-            lapsed = takewhile(lambda item: max(item[1].values()) <= now, of_attempt.items())
-            for attempt, _ in list(lapsed):
-                del of_attempt[attempt]
-            if not of_attempt:
-                del self._holders[expert]
+        self.take_back([sender for sender, permit in self._out.items() if permit.until <= now])
+
+    def _recall(self, sender: SenderId) -> Peer:
+        permit = self._out[sender]
+        self._unlist(sender, permit)
+        self._backend.recall_keeper(sender)
+        return permit.peer
+
+    def _unlist(self, sender: SenderId, permit: _Permit) -> None:
+        of_attempt = self._holders.get(permit.expert, {})
+        holders = of_attempt.get(permit.attempt)
+        if holders is None:
+            return
+        holders.discard(sender)
+        if not holders:
+            del of_attempt[permit.attempt]
+        if not of_attempt:
+            del self._holders[permit.expert]

@@ -13,10 +13,10 @@ from fusiond import limits
 from fusiond.backend.ages import Offsets
 from fusiond.backend.clock import Clock
 from fusiond.backend.congestion import limit_for, limits_reached, usage_of
-from fusiond.backend.interface import Committed, Gauges, Issued, Submission
+from fusiond.backend.interface import Committed, Gauges, Issued, KeptFrames, Submission
 from fusiond.backend.locking import ShutOut, list_shut_out
 from fusiond.backend.retention import Allowances
-from fusiond.backend.senders import Senders, longest_max_age
+from fusiond.backend.senders import SenderId, Senders, longest_max_age
 from fusiond.backend.witness import Progress, Witness
 from fusiond.columns.arrays import Floats
 from fusiond.columns.decisions import Decisions
@@ -27,6 +27,7 @@ from fusiond.errors import StoreError
 from fusiond.policy.routes import Routes
 from fusiond.standalone.compaction import open_with_small_pages
 from fusiond.standalone.disk import hold_what_is_left, room_to_grow
+from fusiond.standalone.keepers import Keepers
 from fusiond.standalone.resumption import resume
 from fusiond.standalone.store import Head, Pruning, SqliteStore
 from fusiond.standalone.upkeep import Upkeep
@@ -69,6 +70,7 @@ class StandaloneBackend:
         self._resumption = resume(self._store, self._witness, clock, config.routes)
         self.store_id = self._resumption.store_id
         self._load()
+        self._keepers = Keepers(config.state_dir)
         # On a full disk it starts all the same, to prune and to say what is wrong.
         with suppress(StoreError):
             self._start_writing()
@@ -144,6 +146,7 @@ class StandaloneBackend:
             stack.callback(hold_what_is_left, self._config.state_dir)
             stack.callback(self._store.close)
             stack.callback(self._witness.close)
+            stack.callback(self._keepers.close)
             if self.healthy:
                 with suppress(StoreError):
                     self._store.note_time(self._clock.now())
@@ -181,6 +184,12 @@ class StandaloneBackend:
 
     def outlook(self, attempt: str) -> Outlook | None:
         return self._sequencer.outlook(attempt, self._clock.now()) if self.healthy else None
+
+    def add_keeper(self, sender: SenderId, frames: KeptFrames) -> bool:
+        return self._keepers.add(sender, frames)
+
+    def recall_keeper(self, sender: SenderId) -> None:
+        self._keepers.recall(sender)
 
     def hand_over(self, key: str, decision_id: int, ticket: str) -> bool:
         """There is no other node."""
@@ -256,7 +265,13 @@ class StandaloneBackend:
         first_id = self._sequencer.next_id
         now = clock.now()
         instant = min(now, submission.arrived_by)
-        commit = self._sequencer.advance(instant, clock.wall_offset(), batches, delay=now - instant)
+        commit = self._sequencer.advance(
+            instant,
+            clock.wall_offset(),
+            batches,
+            delay=now - instant,
+            incomplete=self._keepers.incomplete(instant, submission.returning),
+        )
         in_force = self._locks if locks is None else locks
         counts: Changes = {}
         for group in commit.groups:
@@ -278,6 +293,7 @@ class StandaloneBackend:
         self._upkeep.wrote(commit.now)
         self.last_position = commit.next_id - 1
         self._senders.advance(submission.positions, commit.now)
+        self._keepers.settle(commit.now, commit.until, submission.returning)
         self._offsets.note(first_id, commit.wall_offset)
         self._usage_changed()
         return Committed(list(map(self._issued, commit.groups)), commit.groups, commit.late_rows)

@@ -155,6 +155,8 @@ def encode_entry(entry: Entry) -> bytes:
         record["route"] = entry.route
     if entry.retires:
         record["retires"] = True
+    if entry.incomplete:
+        record["incomplete"] = entry.incomplete
     return seal(record)
 
 
@@ -174,6 +176,7 @@ def decode_entry(blob: bytes) -> Entry:
         voids=[(Reason(reason), windows) for reason, windows in record["voids"]],
         route=record.get("route", DEFAULT_ROUTE),
         retires=record.get("retires", False),
+        incomplete=record.get("incomplete", ()),
     )
 
 

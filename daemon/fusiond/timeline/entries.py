@@ -9,7 +9,7 @@ number of the row that opened it. Decisions are numbered from 1. An entry says w
 stood, so it can be applied again without any that came before.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -49,6 +49,7 @@ class Entry:
     delay: float = 0.0  # how long after `now` it was applied, in a cluster that had fallen behind
     route: str = DEFAULT_ROUTE
     retires: bool = False  # the route is gone, so its windows close and its engine is dropped
+    incomplete: Sequence[int] = ()  # windows that may not accept here, since frames are missing
 
     @property
     def windows(self) -> Ints:
@@ -91,7 +92,12 @@ class Timeline:
             del self.engines[entry.route]
         engine.rows_seen = entry.first_row
         step = engine.step(
-            entry.batch, entry.now, until=entry.until, delay=entry.delay, marks=entry.marks
+            entry.batch,
+            entry.now,
+            until=entry.until,
+            delay=entry.delay,
+            marks=entry.marks,
+            incomplete=entry.incomplete,
         )
         entry.marks = step.marks
 

@@ -45,7 +45,7 @@ def condensed(entries: Iterable[Entry], policies: Callable[[str], Policy]) -> It
 
 def _can_merge(entry: Entry, policy: Policy) -> bool:
     # Each hop of a sliding window builds on the last, so those are gone through in turn.
-    if policy.window.kind != "attempt" or entry.retires:
+    if policy.window.kind != "attempt" or entry.retires or entry.incomplete:
         return False
     return entry.until == entry.now and not entry.voids and len(entry.batch) < _SMALL_ROWS
 

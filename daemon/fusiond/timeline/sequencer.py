@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -149,8 +149,12 @@ class Sequencer:
         *,
         delay: float = 0.0,
         stale: bool = False,
+        incomplete: Sequence[int] = (),
     ) -> Commit:
-        """`batches` are by route. Whatever `stale` rows decide is late."""
+        """`batches` are by route. Whatever `stale` rows decide is late.
+
+        The `incomplete` windows lack frames that a sensor has kept, and so may not accept.
+        """
         now = max(now, self.now)
         commit = Commit(now, self._horizon(now), wall_offset)
         self._void_for_removed_keys()
@@ -172,6 +176,7 @@ class Sequencer:
                 delay=delay,
                 route=name,
                 retires=name not in self._policy_of,
+                incomplete=incomplete,
             )
             if stale and name in batches:
                 entry.delay = max(delay, policy.window.max_age_seconds + _JUST_LATE_SECONDS)
