@@ -328,7 +328,8 @@ class Delivery(threading.Thread):
         if self._link.ready:
             until = self._resume_at or self._next_heartbeat
         if self.asleep and self.lingering_on is not None:
-            until = min(until, send_by)
+            # A heartbeat that falls due meanwhile goes with the frames, and wakes the daemon once.
+            until = send_by
         if self._awaiting_since is not None:
             until = min(until, self._awaiting_since + self._link.patience)
         poller = zmq.Poller()

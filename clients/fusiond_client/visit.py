@@ -22,7 +22,7 @@ from fusiond_client.wire import MAX_IDLE_CONNECTIONS, MAX_REMEMBERED_ATTEMPTS
 
 _SHORTEST_WAIT_SECONDS = 0.1  # even a timeout of 0 leaves time for one question
 _PROMPT_SECONDS = 0.25  # a slower reply says too little about when the visit began
-_UNHURRIED_SECONDS = 0.005  # frames that decide a visit are mostly stored by then
+_UNHURRIED_SECONDS = 0.025  # frames that decide a visit are mostly stored by then
 
 
 class VisitWaiter:

@@ -34,7 +34,7 @@ class Clock:
     _wall_offset: float = 0.0
 
     def now(self) -> float:
-        return round(self.since_boot() + self.boot_offset, 6)
+        return round((self.since_boot() + self.boot_offset) * 1e6) / 1e6
 
     def set(self, now: float) -> None:
         self.boot_offset = now - self.since_boot()

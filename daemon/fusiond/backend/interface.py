@@ -67,7 +67,7 @@ class Issued(NamedTuple):
         ages: Floats = steady_now - (self.decisions.time - self.offset)
         if locks.since:
             ages[locks.withdrawn(self.decisions)] = np.inf
-        return ages.clip(min=0.0)
+        return np.maximum(ages, 0.0)
 
     def window_seconds(self) -> Floats:
         """From the start of each window to its decision. Infinite if that is not known."""

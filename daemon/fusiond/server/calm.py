@@ -1,7 +1,7 @@
 """Until when it makes no difference at what moment an attempt's rows arrive.
 
 That is so only inside an open window, between two moments at which it is cut or judged. A row that
-opens a window, or trails a decision, says who is at the door now, and so is never kept waiting.
+opens a window, or trails a decision, says who is at the door now, and so is never kept at a sensor.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fusiond.backend.interface import Backend, KeptFrames
 from fusiond.keys import Keyring, covers
+from fusiond.policy.schema import Policy
 from fusiond_client.wire import MAX_LINGERING_ROWS
 
 # A window with less room left than this, for each expert, could overflow on rows that linger.
@@ -42,15 +43,8 @@ class Calms:
 
     def of(self, key: str, expert: str, attempt: str) -> Calm | None:
         """None if any row could matter at once, or if this key has no business there."""
-        route = self._backend.routes.route_of(attempt)
-        if route is None or not self._may_write(key, expert, attempt):
-            return None
-        policy = route.policy
-        # Any score may bring an early look, and a badge is an `end`.
-        if len(policy.looks) or expert not in policy.experts:
-            return None
-        role = policy.experts[expert].role
-        if role == "claim":
+        policy = self._patient_policy(key, expert, attempt)
+        if policy is None:
             return None
         outlook = self._backend.outlook(attempt)
         if outlook is None:
@@ -66,10 +60,29 @@ class Calms:
             kept = KeptFrames(outlook.window, until, until)
             return Calm(until, longest_wait, room, outlook.unended, permit_until, kept)
         # A shadow has no say, so it must not be able to hold up an accept.
-        permit_until = -math.inf if role == "shadow" else until - _HOP_MARGIN_SECONDS
+        is_shadow = policy.experts[expert].role == "shadow"
+        permit_until = -math.inf if is_shadow else until - _HOP_MARGIN_SECONDS
         due = until + _HICCUP_SECONDS if outlook.stands_accepted else until
         kept = KeptFrames(outlook.window, due, until + window.seconds)
         return Calm(until, longest_wait, room, None, permit_until, kept)
+
+    def is_between_windows(self, key: str, expert: str, attempt: str) -> bool:
+        """Whether a row with no `end` would only open a window, or trail the last."""
+        policy = self._patient_policy(key, expert, attempt)
+        if policy is None or policy.window.max_observations <= MAX_LINGERING_ROWS:
+            return False
+        return self._backend.outlook(attempt) is None
+
+    def _patient_policy(self, key: str, expert: str, attempt: str) -> Policy | None:
+        """The attempt's, unless any row of this expert could close a window under it."""
+        route = self._backend.routes.route_of(attempt)
+        if route is None or not self._may_write(key, expert, attempt):
+            return None
+        policy = route.policy
+        # Any score may bring an early look, and a badge is an `end`.
+        if len(policy.looks) or expert not in policy.experts:
+            return None
+        return None if policy.experts[expert].role == "claim" else policy
 
     def _may_write(self, key: str, expert: str, attempt: str) -> bool:
         if not key:

@@ -16,6 +16,7 @@ from fusiond.config import Config
 from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.keys import Keyring
 from fusiond.server.calm import Calms
+from fusiond.server.crowd import Crowd
 from fusiond.server.delays import Delays
 from fusiond.server.hand_overs import HandOvers
 from fusiond.server.holding import Holding
@@ -59,6 +60,7 @@ class Daemon:
         self._keyring = Keyring(config.state_dir)
         self._rates = RateLimits(config.limits.megabytes_per_second_per_key, time.monotonic)
         self._name_tables = NameTables()
+        self._crowd = Crowd()
         self._next_chores = 0.0
         self._failing = False
         self._stopping = False
@@ -76,7 +78,13 @@ class Daemon:
             calms = Calms(self._backend, self._keyring)
             self._permits = Permits(calms, self._backend)
             self._holding = Holding(
-                self._sockets.wait, self._recall, calms, self._permits, self._keyring, self._clock
+                self._sockets.wait,
+                self._recall,
+                calms,
+                self._permits,
+                self._crowd,
+                self._keyring,
+                self._clock,
             )
             self._pacer = Pacer(self._holding.wait)
             self._monitor = Monitor(config, self._clock, self._backend, self._sockets)
@@ -220,7 +228,9 @@ class Daemon:
         for part in submission.parts:
             self._readers.saw(part)
         if submission.parts:
-            self._pacer.hold_next_commit(self._backend.pace_seconds, len(submission.parts))
+            gap = max(self._backend.pace_seconds, self._crowd.commit_gap_seconds)
+            self._pacer.hold_next_commit(gap, len(submission.parts))
+        self._crowd.add(submission.positions)
         try:
             committed = self._backend.commit(submission)
         except StoreError as error:
@@ -308,6 +318,7 @@ class Daemon:
         self._readers.tidy()
         self._name_tables.sweep(self._clock.now())
         self._permits.trim(self._clock.now())
+        self._crowd.count(self._clock.now())
         try:
             was_healthy = self._backend.healthy
             if self._backend.tidy():

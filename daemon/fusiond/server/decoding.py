@@ -1,8 +1,9 @@
 """From a frame's bytes to a typed message, or to what is wrong with it. Nothing here has state.
 
 There are three ways through, from the fastest to the slowest. `decode_single` takes a sound single
-observation. Whatever it will not take goes to `decode_other`, which tries for a sound batch. Only
-if that fails too is the frame read as a plain map, to find a request or to name each mistake.
+observation. Whatever it will not take goes to `decode_other`, which tries for a ping, a read or a
+sound batch. Only if that fails too is the frame read as a plain map, to find another request or to
+name each mistake.
 Just after a batch another is likely, so `decode_batch` is tried before them all.
 """
 
@@ -43,6 +44,8 @@ UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 decode_single = msgspec.msgpack.Decoder(Single).decode
 
 _decode_many = msgspec.msgpack.Decoder(Many).decode
+_decode_request = msgspec.msgpack.Decoder(Request).decode
+_LONGEST_USUAL_REQUEST_BYTES = 512
 _PACKABLE = (*NUMBER_FIELDS, "posterior")
 _Compact = TypeVar("_Compact", PackedLists, Numbered)
 _row_values = attrgetter(*ROW_FIELDS)
@@ -79,6 +82,17 @@ def decode_batch(frame: bytes, widths: Widths) -> SoundBatch | None:
     return SoundBatch(many, length) if length else None
 
 
+def _usual_request(frame: bytes) -> Request | None:
+    """None unless it is a sound ping or read."""
+    if len(frame) > _LONGEST_USUAL_REQUEST_BYTES:
+        return None
+    try:
+        request = _decode_request(frame)
+    except UNDECODABLE:
+        return None
+    return None if request.ping is None and request.read is None else request
+
+
 def decode_other(frame: bytes, widths: Widths) -> SoundBatch | Flawed | Request:
     """Raises Refusal for a frame that has no place in any sender's sequence."""
     if not frame:
@@ -89,6 +103,9 @@ def decode_other(frame: bytes, widths: Widths) -> SoundBatch | Flawed | Request:
         if envelope.seq is None:
             raise refusal
         return Flawed(envelope.sender, envelope.seq, {}, [(refusal, [])])
+    request = _usual_request(frame)
+    if request is not None:
+        return request
     try:
         many = _decode_many(frame)
         length = _common_length(_row_values(many), many.attempt, widths)

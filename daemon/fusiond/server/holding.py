@@ -5,7 +5,8 @@ nothing. To hold a message is only to take it later, so it is as yet unchecked a
 These rules keep every decision and every read as it would have been:
 
 1. A message is held only if it says `may_wait`, and its attempt is calm (calm.py). An `end` is held
-   only while the window awaits another.
+   only while the window awaits another. Among many sensors, a row between two windows is held for
+   a moment too (crowd.py), and counts as having arrived that much later.
 2. Any other observation, any request but a ping or a read, and anything that falls due *releases*
    all that is held, ahead of itself. So no commit ever leaves a held row out.
 3. So does a ping or a read from a connection with a held message, and a read that asks about the
@@ -26,6 +27,7 @@ from fusiond import limits
 from fusiond.backend.clock import Clock
 from fusiond.keys import Keyring
 from fusiond.server.calm import Calms
+from fusiond.server.crowd import Crowd
 from fusiond.server.glance import Glance, PatientRows, glance_at
 from fusiond.server.messages import Peer
 from fusiond.server.permits import Permits
@@ -46,6 +48,7 @@ class Holding:
         recall: Callable[[Peer], None],
         calms: Calms,
         permits: Permits,
+        crowd: Crowd,
         keyring: Keyring,
         clock: Clock,
     ) -> None:
@@ -54,6 +57,7 @@ class Holding:
         self._wait = wait
         self._recall = recall
         self._calms = calms
+        self._crowd = crowd
         self._keyring = keyring
         self._clock = clock
 
@@ -199,25 +203,36 @@ class Holding:
             return False
         if self._held_bytes + len(frame) > limits.MAX_HELD_BYTES:
             return False
-        calm = self._calms.of(peer[0], rows.expert, rows.attempt)
-        if calm is None or self._held_rows[rows.attempt] + rows.count > calm.room:
-            return False
-        # It may have lingered at the sensor for as long again.
-        until_old = rows.captured + 2 * calm.longest_wait - self._clock.wall()
-        seconds = min(until_old, calm.longest_wait, limits.MAX_HOLD_SECONDS)
-        due = min(now + seconds, calm.until - _JUST_BEFORE_SECONDS)
+        due = self._hold_until(peer[0], rows, now)
         if due <= now:
             return False
-        if rows.ends and calm.unended is not None:
-            if calm.unended <= {rows.expert, *self._held_ends.get(rows.attempt, ())}:
-                return False
-            self._held_ends[rows.attempt].add(rows.expert)
         self.due = min(self.due, due)
         self._held.append(message)
         self._held_bytes += len(frame)
         self._held_peers.add(peer)
         self._held_rows[rows.attempt] += rows.count
         return True
+
+    def _hold_until(self, key: str, rows: PatientRows, now: float) -> float:
+        """`now` if they cannot be held."""
+        calm = self._calms.of(key, rows.expert, rows.attempt)
+        if calm is None:
+            patience = self._crowd.patience_seconds
+            if rows.ends or not patience or rows.count > 1:
+                return now
+            between = self._calms.is_between_windows(key, rows.expert, rows.attempt)
+            return now + patience if between else now
+        if self._held_rows[rows.attempt] + rows.count > calm.room:
+            return now
+        # It may have lingered at the sensor for as long again.
+        until_old = rows.captured + 2 * calm.longest_wait - self._clock.wall()
+        seconds = min(until_old, calm.longest_wait, limits.MAX_HOLD_SECONDS)
+        due = min(now + seconds, calm.until - _JUST_BEFORE_SECONDS)
+        if due > now and rows.ends and calm.unended is not None:
+            if calm.unended <= {rows.expert, *self._held_ends.get(rows.attempt, ())}:
+                return now
+            self._held_ends[rows.attempt].add(rows.expert)
+        return due
 
     def _recalls(self, peer: Peer, glance: Glance) -> bool:
         """Rule 6. Returns whether this message has to wait for other sensors."""

@@ -94,6 +94,8 @@ class Intake:
             if peer is not last_peer:
                 if last_peer and bool(last_peer[0]) != bool(peer[0]):
                     self._assembler.end_run()  # all of a run has keys, or none of it
+                # Most that comes with a key is from the client library, which sends only batches.
+                in_run_of_batches |= last_peer is None and bool(peer[0])
                 last_peer = peer
                 key = peer[0]
                 progress_of = self.sequences.streams[key]

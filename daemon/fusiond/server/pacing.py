@@ -66,7 +66,7 @@ class Pacer:
                 return
 
     def hold_next_commit(self, seconds: float, policies: int) -> None:
-        """`seconds` is for a backend whose commits cost far more than their rows.
+        """`seconds` is for a crowd, or a backend whose commits cost far more than their rows.
 
         `policies` is how many have rows in this commit, and so most likely in the next.
         """

@@ -6,13 +6,16 @@ calls `wait_for` on pays next to nothing.
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
-from fusiond.columns.arrays import objects
+from fusiond.columns.arrays import Ints, objects
 from fusiond.columns.batch import Batch, Coded
 from fusiond.fusion.rows import Rows, opinion_columns
 from fusiond.fusion.sightings import Sightings, sightings
@@ -21,12 +24,11 @@ from fusiond.policy.schema import Policy
 
 _OPENING_SECONDS = 0.5  # the longest that a row takes from here to its window
 VISIT_GAP_SECONDS = 1.0  # the longest between frames of somebody who stays
-_SMALL_BATCH_ROWS = 128  # up to here, unpacking all rows is cheaper than picking some out
 _BATCH_OVERHEAD_ROWS = 50  # a batch's own objects take about as much memory as this many rows
 _CELLS_IN_A_ROW = 4  # of posteriors and lists, likewise
 
 
-class Row(NamedTuple):
+class Row(Struct, gc=False):
     """Times are on the daemon's steady clock."""
 
     arrived: float
@@ -93,38 +95,28 @@ class _Arrived:
         return dict(zip(names, range(len(names)), strict=True))
 
     def rows_with(self, code: int) -> list[Row]:
-        if len(self._batch) <= _SMALL_BATCH_ROWS:
-            return self._rows_by_code[code]
-        return self._unpack((self._batch.attempt.codes == code).nonzero()[0].tolist())
-
-    @cached_property
-    def _rows_by_code(self) -> list[list[Row]]:
-        grouped: list[list[Row]] = [[] for _ in self._batch.attempt.names]
-        rows = self._unpack(list(range(len(self._batch))))
-        for code, row in zip(self._batch.attempt.codes.tolist(), rows, strict=True):
-            grouped[code].append(row)
-        return grouped
-
-    def release(self) -> None:
-        """Its rows point back at it, and the collector of cycles seldom runs."""
-        self.__dict__.pop("_rows_by_code", None)
-
-    def _unpack(self, places: list[int]) -> list[Row]:
         batch = self._batch
-        rows = []
-        for place in places:
-            captured = self.time
-            if batch.age is not None and batch.age.item(place) > 0:
-                captured -= batch.age.item(place)
-            claim = None
-            if batch.claim is not None and batch.claim.codes.item(place) >= 0:
-                claim = batch.claim.names[batch.claim.codes.item(place)]
-            expert = batch.expert.names[batch.expert.codes.item(place)]
-            scored = not math.isnan(self._opinion.item(place))
-            end = batch.end is not None and batch.end.item(place)
-            badge = claim is not None and self._policy.experts[expert].role == "claim"
-            rows.append(Row(self.time, captured, expert, claim, scored, end, badge, self, place))
-        return rows
+        places = (batch.attempt.codes == code).nonzero()[0]
+        captured: Iterable[float] = repeat(self.time)
+        if batch.age is not None:
+            captured = [
+                self.time - age if age > 0 else self.time for age in batch.age[places].tolist()
+            ]
+        experts = _names_at(batch.expert, places)
+        claims = [None] * len(places) if batch.claim is None else _names_at(batch.claim, places)
+        scored = [not math.isnan(opinion) for opinion in self._opinion[places].tolist()]
+        ends = repeat(False) if batch.end is None else batch.end[places].tolist()
+        badges: Iterable[bool] = repeat(False)
+        if "claim" in self._policy.roles:
+            roles = (self._policy.experts[expert].role for expert in experts)
+            badges = [r == "claim" and c is not None for r, c in zip(roles, claims, strict=True)]
+        columns = (captured, experts, claims, scored, ends, badges, repeat(self), places.tolist())
+        return list(map(Row, repeat(self.time), *columns))
+
+
+def _names_at(column: Coded, places: Ints) -> list[Any]:
+    names = column.names
+    return [None if code < 0 else names[code] for code in column.codes[places].tolist()]
 
 
 class RecentRows:
@@ -146,7 +138,6 @@ class RecentRows:
         too_old = now - LOOK_BACK_SECONDS
         while batches and (self._size > MAX_RECENT_ROWS or batches[0].time < too_old):
             dropped = batches.popleft()
-            dropped.release()
             self._size -= dropped.size
             self.complete_after = dropped.time
 

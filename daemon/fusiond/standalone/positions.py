@@ -18,16 +18,29 @@ _decode = msgspec.msgpack.Decoder(_Moved).decode
 _ROOM_IN_HEAD_BYTES = PAGE_BYTES - 512
 
 
-def advanced(db: sqlite3.Connection, positions: Mapping[SenderId, int], now: float) -> bytes | None:
-    """The next value of `head.moved_senders`, which the caller stores in this transaction."""
-    moved = _read_moved(db)
-    for (key, sender), seq in positions.items():
-        moved.setdefault(key, {})[sender] = seq, now
-    sealed = codec.seal(moved)
-    if len(sealed) <= _ROOM_IN_HEAD_BYTES:
-        return sealed
-    _file(db, moved)
-    return None
+class Moved:
+    """Remembers what it last stored, which spares each commit decoding that again."""
+
+    def __init__(self) -> None:
+        self._sealed: bytes | None = None
+        self._moved: _Moved = {}
+
+    def advanced(
+        self, db: sqlite3.Connection, positions: Mapping[SenderId, int], now: float
+    ) -> bytes | None:
+        """The next value of `head.moved_senders`, which the caller stores in this transaction."""
+        stored = _read_sealed(db)
+        # They differ after a failed commit, and after `drop`.
+        moved = self._moved if stored == self._sealed else _unsealed(stored)
+        for (key, sender), seq in positions.items():
+            moved.setdefault(key, {})[sender] = seq, now
+        self._moved = moved
+        self._sealed = codec.seal(moved)
+        if len(self._sealed) > _ROOM_IN_HEAD_BYTES:
+            _file(db, moved)
+            self._moved = {}
+            self._sealed = None
+        return self._sealed
 
 
 def read_all(db: sqlite3.Connection) -> list[tuple[str, str, int, float]]:
@@ -44,7 +57,15 @@ def drop(db: sqlite3.Connection, senders: list[SenderId]) -> None:
 
 
 def _read_moved(db: sqlite3.Connection) -> _Moved:
-    ((sealed,),) = db.execute("SELECT moved_senders FROM head").fetchall()
+    return _unsealed(_read_sealed(db))
+
+
+def _read_sealed(db: sqlite3.Connection) -> bytes | None:
+    sealed: bytes | None = db.execute("SELECT moved_senders FROM head").fetchall()[0][0]
+    return sealed
+
+
+def _unsealed(sealed: bytes | None) -> _Moved:
     return {} if sealed is None else _decode(codec.checked(sealed))
 
 

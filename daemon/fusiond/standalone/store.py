@@ -80,6 +80,7 @@ class SqliteStore:
         self.path = state_dir / FILE_NAME
         self._connection = connect(state_dir, create=create)
         self._policies: dict[str, Policy] = {}
+        self._moved = stored_positions.Moved()
         self._damage: DamagedStoreError | None = None
         self.logged_bytes = 0  # roughly, since the last checkpoint
 
@@ -200,7 +201,7 @@ class SqliteStore:
             if locks is not None:
                 db.execute("DELETE FROM locks")
                 db.executemany("INSERT INTO locks VALUES (?, ?)", locks.since.items())
-            moved = stored_positions.advanced(db, positions, now)
+            moved = self._moved.advanced(db, positions, now)
             db.execute(
                 "UPDATE head SET now=?, until=?, wall_offset=?, next_row=?, next_id=?,"
                 " moved_senders=?",

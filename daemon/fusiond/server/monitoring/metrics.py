@@ -55,6 +55,7 @@ class Metrics(Collector):
         self._closed_here = closed_here
 
     def collect(self) -> Iterator[Metric]:
+        self._monitor.catch_up()
         policies = self._monitor.policies
         yield from _of_policies(policies, self._monitor.gauges)
         yield from self._sensors(policies)

@@ -1,13 +1,16 @@
 """Counts what the daemon does. The loop only adds to arrays; a scrape does the formatting."""
 
 import logging
-from collections import Counter, defaultdict
+import threading
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Backend, Committed, RoutedRows
+from fusiond.columns.decisions import Decisions, Legend
 from fusiond.config import Site
 from fusiond.keys import Key
 from fusiond.policy.routes import Routes
@@ -22,16 +25,31 @@ log = logging.getLogger("fusiond")
 
 STALLED_SECONDS = 5.0
 _GAUGE_SECONDS = 1.0
+_FEW_ROWS = 2_000
+
+
+class _Commit(NamedTuple):
+    admitted: Sequence[RoutedRows]
+    made: list[Decisions]
+    seconds: float
+    now: float
+    wall_offset: float
 
 
 class Monitor:
-    """The loop writes these figures, and the thread that serves metrics only reads them."""
+    """The loop writes these figures, and the thread that serves metrics reads them.
+
+    Small commits are counted later, many in a row, which takes a fraction of the time of counting
+    each while its code is out of the cache. Whoever wants the figures calls `catch_up` first.
+    """
 
     def __init__(self, site: Site, clock: Clock, backend: Backend, sockets: Sockets) -> None:
         self.cluster = site.cluster
         self.sockets = sockets
         self._clock = clock
         self._backend = backend
+        self._uncounted: deque[_Commit] = deque()
+        self._counting = threading.Lock()
         self.policies: dict[str, PolicyFigures] = {}  # by name
         self.follow(backend.routes)
         self.reload_failed = False
@@ -47,6 +65,7 @@ class Monitor:
         self._gauged = -np.inf
 
     def follow(self, routes: Routes) -> None:
+        self.catch_up()
         policies = {}
         for route in routes:
             figures = self.policies.get(route.name) or PolicyFigures(route, self._clock.now())
@@ -76,18 +95,33 @@ class Monitor:
     ) -> None:
         """The commit took this long, from taking its first message."""
         self.late_rows += committed.late_rows
-        if admitted:
-            self.commits.add(np.array([seconds]))
-        now = self._clock.now()
-        for part in admitted:
-            self.policies[part.route].observed(part.batch, now)
-            self.sensors.observed(part.batch, now)
+        if not admitted and not committed.made_here:
+            return
         offset = 0.0 if self.cluster else self._clock.wall_offset()
-        for decisions in committed.made_here:
-            # A policy that has just been removed has no figures for its last decisions.
-            figures = self.policies.get(decisions.legend.route)
-            if figures is not None:
-                figures.decided(decisions, offset)
+        commit = _Commit(admitted, committed.made_here, seconds, self._clock.now(), offset)
+        self._uncounted.append(commit)
+        if sum(len(part.batch) for part in admitted) > _FEW_ROWS:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """From either thread."""
+        with self._counting:
+            commits = [self._uncounted.popleft() for _ in range(len(self._uncounted))]
+            if not commits:
+                return
+            self.commits.add(np.array([commit.seconds for commit in commits if commit.admitted]))
+            made: defaultdict[tuple[Legend, float], list[Decisions]] = defaultdict(list)
+            for commit in commits:
+                for part in commit.admitted:
+                    self.policies[part.route].observed(part.batch, commit.now)
+                    self.sensors.observed(part.batch, commit.now)
+                for decisions in commit.made:
+                    made[decisions.legend, commit.wall_offset].append(decisions)
+            for (legend, wall_offset), groups in made.items():
+                # A policy that has just been removed has no figures for its last decisions.
+                figures = self.policies.get(legend.route)
+                if figures is not None:
+                    figures.decided(Decisions.join(groups), wall_offset)
 
     def refused(self, counts: Counter[str], repeats: int = 0) -> None:
         self.repeats += repeats
@@ -104,19 +138,22 @@ class Monitor:
     def tick(self, keys: Mapping[str, Key], waiting_reads: int, backlogged: bool) -> None:
         """Called by the loop several times a second, for as long as it runs."""
         now = self._ticked = self._clock.now()
+        self.catch_up()
         if not backlogged:
             self._caught_up = now
         self.waiting_reads = waiting_reads
         if now - self._gauged >= _GAUGE_SECONDS:
             self._gauged = now
             self.gauges = self._backend.gauges()
-            for figures in self.policies.values():
-                figures.experts.tick(now)
-            self.sensors.tick(keys, now)
+            with self._counting:
+                for figures in self.policies.values():
+                    figures.experts.tick(now)
+                self.sensors.tick(keys, now)
         self.backlog_seconds = max(now - self._caught_up, self.gauges.overdue_seconds)
 
     def status(self) -> dict[str, object]:
         """The decisions and experts at the top are sums over all policies."""
+        self.catch_up()
         gauges = self._backend.gauges()
         decisions: Counter[str] = Counter()
         experts: defaultdict[str, Activity] = defaultdict(Activity)
