@@ -26,6 +26,7 @@ from fusiond_client.lingering import Permit
 from fusiond_client.link import Link, Message
 from fusiond_client.wire import (
     MAX_BATCH_LENGTH,
+    MAX_BULK_MESSAGES_IN_FLIGHT,
     MAX_MESSAGE_BYTES,
     MAX_MESSAGES_IN_FLIGHT,
     NUMBERED_FIELDS,
@@ -243,11 +244,16 @@ class Delivery(threading.Thread):
         if block.numbered_bytes:
             # Bulk work is stored in fewer, larger commits, for as long as more of it can follow.
             has_room = self.pending + len(block) <= self.capacity
-            return has_room and len(self._unacked) + 1 < MAX_MESSAGES_IN_FLIGHT
+            return has_room and len(self._unacked) + 1 < self._most_in_flight
         return len(self._unacked) < _MOST_WAITING_MESSAGES and block.is_of_one_visit
 
+    @property
+    def _most_in_flight(self) -> int:
+        """Single rows gain by waiting, as they gather into a batch. Whole blocks do not."""
+        return MAX_MESSAGES_IN_FLIGHT if self.rows else MAX_BULK_MESSAGES_IN_FLIGHT
+
     def _may_send(self) -> bool:
-        room = len(self._unacked) < MAX_MESSAGES_IN_FLIGHT
+        room = len(self._unacked) < self._most_in_flight
         return self._link.knows_time and room and not self._resume_at
 
     def _gather_rows(self) -> None:

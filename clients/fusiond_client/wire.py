@@ -20,6 +20,7 @@ MAX_LINGERING_ROWS = 64  # that a sensor keeps back, and in a message that says 
 
 # Bounds on what a client holds.
 MAX_MESSAGES_IN_FLIGHT = 16  # behind them, rows gather into larger batches
+MAX_BULK_MESSAGES_IN_FLIGHT = 128  # of those that are large already
 MAX_IDLE_CONNECTIONS = 8  # that a reader keeps for `wait_for`
 MAX_REMEMBERED_ATTEMPTS = 1_000
 MAX_VISIT_SECONDS = 7 * 86_400  # a `since` further off than this is from some other clock

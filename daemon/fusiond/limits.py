@@ -76,7 +76,7 @@ DECISIONS_PER_MESSAGE = 2_000  # stored, and sent through a cluster, as one reco
 DISK_HEADROOM_BYTES = 32 << 20  # the store does not grow into the last of the disk
 DISK_SPARE_BYTES = 2 << 20  # held in a file, and given up when something else fills the disk
 WRITE_AHEAD_LOG_BYTES = 16 << 20  # kept between checkpoints
-CHECKPOINT_BYTES = 2 << 20  # the log is folded into the file once it holds about this much,
+CHECKPOINT_BYTES = 1 << 20  # the log is folded into the file once it holds about this much,
 CHECKPOINT_SECONDS = 5.0  # or a change that is this old,
 CHECKPOINT_QUIET_SECONDS = 0.5  # or once commits have paused for this long
 PRUNE_SECONDS = 5.0  # between prunings, so that each is worth its writes
@@ -99,6 +99,9 @@ ROUND_PRUNED_ROWS = 500
 # Within a round, one socket gives this much before the other has its go.
 SHARE_MESSAGES = 1_024
 SHARE_BYTES = ROUND_BYTES // 8
+# A visitor waits for the round that is under way too, so rounds are brief while doors are in use.
+BRIEF_SHARE_BYTES = 128 << 10
+BRIEF_ROWS_JUDGED = 100_000
 
 # Candidate lists are padded to a round's longest. Where a policy takes them, each row counts for
 # this much more, so that a round has at most about 50,000 rows, and 60 MB of padding.
@@ -113,6 +116,7 @@ MAX_PERMITS = 100_000
 
 # Names that connections have numbered, all together.
 NAME_TABLES_BYTES = 128 << 20
+NAME_COPIES_BYTES = 32 << 20  # of the latest, which their tables share
 
 _Positive = Annotated[int, Meta(ge=1)]
 

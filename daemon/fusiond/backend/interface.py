@@ -20,6 +20,7 @@ from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
 from fusiond.engine.windows import Outlook
+from fusiond.limits import ROUND_ROWS_JUDGED
 from fusiond.policy.routes import Routes
 from fusiond.timeline.locks import Locks
 
@@ -44,6 +45,7 @@ class Submission:
     # take them past their deadline. Deadlines after it wait for the next commit.
     arrived_by: float = math.inf
     returning: Collection[SenderId] = ()  # those in `positions` that now keep no frames back
+    rows_judged: int = ROUND_ROWS_JUDGED  # about; what else is due waits for the next commit
 
 
 class KeptFrames(NamedTuple):
@@ -175,6 +177,9 @@ class Backend(DecisionLog, Protocol):
 
     def commit(self, submission: Submission) -> Committed:
         """Make the submission durable, and judge what is due."""
+
+    def rest(self) -> None:
+        """The replies are out, so this is the moment for work that a commit leaves behind."""
 
     def retain_keys(self, keys: set[str]) -> None:
         """From the next commit on, no open window holds a row from any other key."""

@@ -37,7 +37,8 @@ def main(context: click.Context) -> None:
     """Fuse streams of biometric scores into decisions."""
     # Our arrays are too narrow for its threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    reuse_freed_memory(2 if context.invoked_subcommand == "serve" else 256)
+    # The daemon's long columns must stay off the heap, where growing one would copy it.
+    reuse_freed_memory(4 if context.invoked_subcommand == "serve" else 256)
 
 
 for _module in pkgutil.iter_modules(__path__):

@@ -142,6 +142,9 @@ class ClusterBackend:
             self._follow_node()
         return self._collect()
 
+    def rest(self) -> None:
+        """A commit leaves no work behind."""
+
     def end_visit(self, attempt: str) -> None:
         self._run(self._gateway.end_visit(attempt))
 

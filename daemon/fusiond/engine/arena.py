@@ -120,8 +120,8 @@ class Arena:
 
     def _move(self, slots: Ints, needed: Ints) -> None:
         held = self.size[slots]
-        # A window that has had to move is likely to grow again.
-        wanted = np.where(held > 0, 2 * needed, needed)
+        # A sliding window creeps through its block, and with no room to spare would move each time.
+        wanted = needed + held // 4
         room = _BLOCK_SIZES[_BLOCK_SIZES.searchsorted(wanted)]
         blocks = np.empty_like(room)
         for size in _distinct_sizes(room):

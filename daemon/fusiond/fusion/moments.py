@@ -80,6 +80,8 @@ def scored_after_end(policy: Policy, rows: Rows, window: Ints) -> Bools:
     if rows.end is None or rows.time is None or not policy.window.visits:
         return resumed
     ends = rows.end.nonzero()[0]
+    if not len(ends):
+        return resumed
     cells = window * len(policy.names) + rows.expert
     first_end = np.full(len(rows.sizes) * len(policy.names), _NO_END)
     np.minimum.at(first_end, cells[ends], rows.time[ends])

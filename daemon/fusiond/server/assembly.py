@@ -8,9 +8,9 @@ import struct
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import chain, count
-from operator import itemgetter
+from operator import iconcat, itemgetter
 from types import NoneType
 from typing import Any
 
@@ -71,7 +71,7 @@ class _Run:
     columns: dict[str, Column]
     length: int
     sources: list[Source]  # one for each message, like `seqs` and `sizes`
-    seqs: Ints  # 0 for none
+    seqs: list[int | None]
     sizes: list[int] | None = None  # None for singles
     places: list[int] | None = None  # of the rows in their batch, if some are left out
 
@@ -163,15 +163,14 @@ class Assembler:
         self.end_run()
         if rows:
             columns = self._of_singles(list(rows.values()), [source] * len(rows))
-            seqs = np.array([seq or 0])
-            self._runs.append(_Run(columns, len(rows), [source], seqs, [len(rows)], list(rows)))
+            self._runs.append(_Run(columns, len(rows), [source], [seq], [len(rows)], list(rows)))
 
     def end_run(self) -> None:
         """Turn the messages so far into columns."""
         if not self.sources:
             return
         sources = self.sources.copy()
-        seqs = np.array([message.seq or 0 for message in self.singles or self._batches])
+        seqs = [message.seq for message in self.singles or self._batches]
         if self.singles:
             run = _Run(self._of_singles(self.singles, sources), len(sources), sources, seqs)
         else:
@@ -226,14 +225,13 @@ class Assembler:
             for message, place in zip(messages[own].tolist(), places[own].tolist(), strict=True):
                 places_in[message].append(place)
             for message, listed in places_in.items():
-                seq = int(run.seqs[message]) or None
-                yield run.sources[message].peer, seq, listed if run.sizes else []
+                yield run.sources[message].peer, run.seqs[message], listed if run.sizes else []
 
     def senders_of_rows(self) -> Iterator[tuple[Source, int]]:
         """Each row's source and seq, or 0 for none."""
         for run in self._runs:
             for message in run.whereabouts()[0].tolist():
-                yield run.sources[message], run.seqs[message]
+                yield run.sources[message], run.seqs[message] or 0
 
     def provenance(self, rows: Ints) -> tuple[Coded, Ints]:
         """For these rows: key and sender, and a number that rises through that sender's rows."""
@@ -249,7 +247,8 @@ class Assembler:
             name_of = {source: _sender_name(source) for source in set(run.sources)}
             message, place = run.whereabouts()
             senders.append(interner.codes(list(map(name_of.__getitem__, run.sources)))[message])
-            numbers.append(run.seqs[message] * MAX_BATCH_LENGTH + place)
+            seqs = np.array([seq or 0 for seq in run.seqs])
+            numbers.append(seqs[message] * MAX_BATCH_LENGTH + place)
         return interner.coded(np.concatenate(senders)), np.concatenate(numbers)
 
     def _of_singles(self, singles: list[Single], sources: list[Source]) -> dict[str, Column]:
@@ -328,7 +327,7 @@ def _join(name: str, parts: Sequence[Column | None], sizes: list[int]) -> Column
         np.full(size, absent) if part is None else part
         for part, size in zip(parts, sizes, strict=True)
     ]
-    return np.concatenate(filled)
+    return filled[0] if len(filled) == 1 else np.concatenate(filled)
 
 
 def _ragged(lengths: Ints | None, items: Sequence[Column]) -> Ragged | None:
@@ -343,10 +342,13 @@ def _fields(
     messages: list[Single] | list[Many], sources: list[Source]
 ) -> Iterator[tuple[str, Sequence[Any]]]:
     """Each field that any message has, with its value in every message."""
-    by_field = zip(*map(astuple, messages), strict=True)
-    for name, values in zip(Observe.__struct_fields__, by_field, strict=True):
+    names = Observe.__struct_fields__
+    # Slicing one long list is the quickest way to turn many rows into columns.
+    end_to_end: list[Any] = reduce(iconcat, map(astuple, messages), [])
+    for place, name in enumerate(names):
         if name in ENVELOPE_FIELDS:
             continue
+        values = end_to_end[place :: len(names)]
         if values[0] is not None or values.count(None) < len(values):
             yield name, values
     # All of a run has keys, or none of it.

@@ -15,6 +15,7 @@ from fusiond.backends import open_backend
 from fusiond.config import Config
 from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.keys import Keyring
+from fusiond.limits import BRIEF_ROWS_JUDGED, ROUND_ROWS_JUDGED
 from fusiond.server.calm import Calms
 from fusiond.server.crowd import Crowd
 from fusiond.server.delays import Delays
@@ -206,13 +207,21 @@ class Daemon:
         for peer, request in intake.requests:
             if request.read is None:
                 self._answer(peer, request)
+        try:
+            self._backend.rest()
+        except StoreError as error:
+            self._store_failed(error)
 
     def _submission(self, intake: Intake) -> Submission:
         """Held rows that are overdue count as of when they were due."""
         due = self._holding.due
         wall = self._clock.wall() - max(self._clock.now() - due, 0.0)
         submission = intake.submission(self._keyring.keys, wall, self._delays, due)
-        return replace(submission, returning=self._permits.returning(submission.positions))
+        return replace(
+            submission,
+            returning=self._permits.returning(submission.positions),
+            rows_judged=BRIEF_ROWS_JUDGED if self._pacer.doors_in_use else ROUND_ROWS_JUDGED,
+        )
 
     def _recall(self, peer: Peer) -> None:
         self._sockets.send(peer, _encode({"recall": True}))

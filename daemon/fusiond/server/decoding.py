@@ -51,7 +51,7 @@ _Compact = TypeVar("_Compact", PackedLists, Numbered)
 _row_values = attrgetter(*ROW_FIELDS)
 
 
-class SoundBatch(NamedTuple):
+class SoundBatch(msgspec.Struct, gc=False):
     message: Many
     length: int  # of each of its lists
 
@@ -154,28 +154,30 @@ def _check_protocol(message: dict[Any, Any]) -> None:
 def _common_length(values: Iterable[Any], attempts: object, widths: Widths) -> int | None:
     """Of the values of ROW_FIELDS, in that order. None if none of them is a list."""
     lengths = {}
-    for name, value in zip(ROW_FIELDS, values, strict=True):
+    for name, value in zip(ROW_FIELDS, values):  # noqa: B905 (`strict` is slow to pass)
         if value is None:
             continue
-        if type(value) is list:
+        kind = type(value)
+        if kind is list:
             lengths[name] = len(value)
-        elif type(value) is Numbered:
-            lengths[name] = len(_checked(value))
-        elif type(value) is PackedLists:
-            lengths[name] = len(_checked(value).lengths)
-        elif type(value) is bytes and name == "posterior":
+        elif kind is bytes and name == "posterior":
             lengths[name] = _packed_posteriors(value, attempts, widths)
-        elif type(value) is bytes and name in _PACKABLE:
+        elif kind is bytes and name in _PACKABLE:
             lengths[name] = _packed_numbers(name, value)
+        elif kind is Numbered:
+            lengths[name] = len(_checked(value))
+        elif kind is PackedLists:
+            lengths[name] = len(_checked(value).lengths)
     if not lengths:
         return None
-    length = max(lengths.values())
+    distinct = set(lengths.values())
+    length = max(distinct)
     longest = MAX_BATCH_LENGTH
     if length * widths.widest > MAX_BATCH_NUMBERS:
         longest = min(longest, MAX_BATCH_NUMBERS // (widths.classes_of(attempts) or 1))
     if length > longest:
         raise Refusal(Code.TOO_LARGE, f"the batch is longer than {longest} observations")
-    if min(lengths.values()) != length:
+    if len(distinct) > 1:
         listed = ", ".join(f"{name} has {count}" for name, count in lengths.items())
         raise Refusal(Code.BAD_VALUE, f"the lists of a batch must be of one length, but {listed}")
     return length

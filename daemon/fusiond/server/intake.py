@@ -25,7 +25,7 @@ from fusiond.server.decoding import (
     decode_single,
 )
 from fusiond.server.delays import Delays
-from fusiond.server.messages import NO_POLICY, Peer, Refusal, Request, Source
+from fusiond.server.messages import NO_POLICY, Many, Peer, Refusal, Request, Source
 from fusiond.server.numbered import NameTables, Numbered
 from fusiond.server.rates import RateLimits
 from fusiond.server.replies import UNAVAILABLE, Errors, Reply
@@ -52,7 +52,7 @@ class Intake:
         self.requests: list[tuple[Peer, Request]] = []
         self.messages = 0
         self.bytes = 0  # of the frames, and of the columns that they become
-        self.unhurried = False  # whether the last bulk sender has more to come, and can wait
+        self.share_bytes = limits.SHARE_BYTES
         self.errors = Errors()
         self.sequences = Sequences(backend, self.errors)
         self._routes = widths.routes
@@ -60,7 +60,10 @@ class Intake:
         self._tables = tables
         self._widths = widths
         self._assembler = Assembler()
+        self.has_door_frames = False  # from a sensor that asks for permits
         self._visit_reads = 0
+        self._patient_batches = 0
+        self._flushed = False
 
     @property
     def observations(self) -> int:
@@ -71,6 +74,11 @@ class Intake:
     def awaited(self) -> int:
         """How many `end`s and reads of a visit it has. Behind each, somebody may be waiting."""
         return self._assembler.ends + self._visit_reads
+
+    @property
+    def unhurried(self) -> bool:
+        """Whether it is all bulk work, whose senders have more to come and can wait."""
+        return self._patient_batches == self.observations and not self._flushed
 
     @property
     def full(self) -> bool:
@@ -86,7 +94,7 @@ class Intake:
         add = self._assembler.singles.append
         add_source = self._assembler.sources.append
         row_bytes = self._widths.row_bytes
-        bytes_left = limits.SHARE_BYTES
+        bytes_left = self.share_bytes
         taken = 0
         last_peer: Peer | None = None
         in_run_of_batches = False
@@ -136,7 +144,7 @@ class Intake:
                 break
         self._assembler.end_run()
         self.messages += taken
-        self.bytes += limits.SHARE_BYTES - bytes_left
+        self.bytes += self.share_bytes - bytes_left
 
     def _key_may_send(self, peer: Peer, size: int) -> bool:
         if peer[0] == REMOVED:
@@ -162,22 +170,31 @@ class Intake:
         if decoded.read is not None and decoded.read.ticket is not None:
             self._visit_reads += 1
         if decoded.ping is not None and decoded.expert is None:
-            self.unhurried = False
+            self._flushed = True
         return 0
 
     def _take_batch(self, peer: Peer, batch: SoundBatch) -> int:
-        many, length = batch
-        if length > MAX_LINGERING_ROWS:
-            self.unhurried = bool(many.may_wait)
+        many = batch.message
+        length = batch.length
+        if many.may_wait and length > MAX_LINGERING_ROWS:
+            self._patient_batches += 1
+        if many.permit:
+            self.has_door_frames = True
         # Even a repeat adds its names, since the messages after it count on them.
-        for field in NUMBERED_FIELDS:
-            column = getattr(many, field)
-            if type(column) is Numbered and not self._tables.complete(peer, field, column):
-                self.sequences.put_off(peer, _UNKNOWN_TABLE, many.sender, many.seq)
-                return 0
+        is_numbered = type(many.attempt) is Numbered or type(many.claim) is Numbered
+        if is_numbered and not self._complete_tables(peer, many):
+            self.sequences.put_off(peer, _UNKNOWN_TABLE, many.sender, many.seq)
+            return 0
         if self.sequences.is_next(peer, many.sender, many.seq) and length:
             self._assembler.add_batch(Source(peer, many.sender), many, length)
         return length
+
+    def _complete_tables(self, peer: Peer, many: Many) -> bool:
+        for field in NUMBERED_FIELDS:
+            column = getattr(many, field)
+            if type(column) is Numbered and not self._tables.complete(peer, field, column):
+                return False
+        return True
 
     def _take_flawed(self, peer: Peer, flawed: Flawed) -> int:
         if self.sequences.is_next(peer, flawed.sender, flawed.seq):

@@ -1,6 +1,6 @@
 """What clients may send, as types that decode and check themselves. See docs/protocol.md."""
 
-from typing import Annotated, Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -33,7 +33,7 @@ Candidates = Annotated[dict[str, float], Meta(max_length=MAX_CANDIDATES)]
 Seq = Annotated[int, Meta(ge=1, le=(1 << 63) - 1)]
 
 
-class Source(NamedTuple):
+class Source(Struct, frozen=True, gc=False):
     """Where a message came from."""
 
     peer: Peer

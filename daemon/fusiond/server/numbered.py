@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from fusiond.columns.arrays import Ints
-from fusiond.limits import LOOK_BACK_SECONDS, NAME_TABLES_BYTES
+from fusiond.limits import LOOK_BACK_SECONDS, NAME_COPIES_BYTES, NAME_TABLES_BYTES
 from fusiond_client.wire import MAX_NUMBERED_NAMES
 
 _PLACE = np.dtype("<u2")
@@ -59,6 +59,9 @@ class NameTables:
 
     def __init__(self) -> None:
         self._tables: OrderedDict[Hashable, _Table] = OrderedDict()
+        # Experts send the same names. A shared copy is found by identity, and stays cached.
+        self._copies: dict[str, str] = {}
+        self._copied_bytes = 0  # or fewer
         self._bytes = 0
         self._next_sweep = 0.0
 
@@ -69,8 +72,8 @@ class NameTables:
             table = _Table(column.table, [])
         if table is None or table.number != column.table or len(table.names) != column.known:
             return False
-        table.names += column.names
-        table.bytes += sum(map(len, column.names)) + _NAME_OVERHEAD_BYTES * len(column.names)
+        if column.names:
+            self._learn(table, column.names)
         table.used = True
         column.names = table.names
         self._tables[peer, field] = table
@@ -79,10 +82,23 @@ class NameTables:
             self._drop(next(iter(self._tables)))
         return True
 
+    def _learn(self, table: _Table, names: list[str]) -> None:
+        size = sum(map(len, names)) + _NAME_OVERHEAD_BYTES * len(names)
+        if self._copied_bytes > NAME_COPIES_BYTES:
+            self._drop_copies()
+        self._copied_bytes += size
+        table.names += map(self._copies.setdefault, names, names)
+        table.bytes += size
+
+    def _drop_copies(self) -> None:
+        self._copies.clear()
+        self._copied_bytes = 0
+
     def sweep(self, now: float) -> None:
         if now < self._next_sweep:
             return
         self._next_sweep = now + LOOK_BACK_SECONDS
+        self._drop_copies()
         for place, table in list(self._tables.items()):
             if not table.used:
                 self._drop(place)
@@ -90,6 +106,7 @@ class NameTables:
 
     def clear(self) -> None:
         self._tables.clear()
+        self._drop_copies()
         self._bytes = 0
 
     def _drop(self, place: Hashable) -> _Table | None:

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable
 
-from fusiond.limits import ROUND_READ_SECONDS
+from fusiond.limits import BRIEF_SHARE_BYTES, ROUND_READ_SECONDS
 from fusiond.server.intake import Intake
 from fusiond.server.sockets import Messages
 
@@ -19,11 +19,13 @@ _LOADED_BYTES = 8 << 10
 _MOST_VISITORS = 16  # more `end`s than this in one commit are bulk work too
 
 _LULL_SECONDS = 0.001  # under load it gathers while messages come no further apart than this,
-_UNHURRIED_LULL_SECONDS = 0.01  # or this, after a large batch that says `may_wait`,
 _GATHER_SECONDS = 0.025  # for this long at most,
 _SECONDS_PER_POLICY = 0.002  # and for this much longer for each further policy with rows,
 _MOST_FURTHER_SECONDS = 0.04  # since each has its own fixed cost in a commit
-# A visitor also waits for the commit that is under way, so these are small while doors are in use.
+# The same, while all are large batches that say `may_wait`, and nothing falls due.
+_UNHURRIED_LULL_SECONDS = 0.01
+_UNHURRIED_GATHER_SECONDS = 0.1
+# A visitor also waits for the commit that is under way, so this is small while doors are in use.
 _BRIEF_GATHER_SECONDS = 0.002
 _DOORS_IN_USE_SECONDS = 10.0
 _READERS_SHARE = 0.1  # of the time, while observations are waiting
@@ -41,10 +43,18 @@ class Pacer:
         self._next_commit = 0.0
         self._last_visitor = -math.inf
         self._further_seconds = 0.0
+        self._due = 0.0
+
+    @property
+    def doors_in_use(self) -> bool:
+        return time.monotonic() - self._last_visitor < _DOORS_IN_USE_SECONDS
 
     def gather(self, intake: Intake, wait_seconds: float) -> None:
         """Wait this long for a first message, and return when it is time to commit."""
-        self._take_first(intake, wait_seconds)
+        self._due = time.monotonic() + wait_seconds
+        if self.doors_in_use:
+            intake.share_bytes = BRIEF_SHARE_BYTES
+        self._take_first(intake)
         self._caught_up = False
         while intake.messages and not intake.full:
             ready = self._more(intake)
@@ -54,15 +64,14 @@ class Pacer:
                 intake.take(messages)
         self.backlogged = _is_loaded(intake) and not self._caught_up
 
-    def _take_first(self, intake: Intake, wait_seconds: float) -> None:
+    def _take_first(self, intake: Intake) -> None:
         """A socket that was ready may give nothing, since its messages were held."""
-        give_up = time.monotonic() + wait_seconds
         while True:
-            ready = self._wait(give_up - time.monotonic())
+            ready = self._wait(self._due - time.monotonic())
             self.began = time.monotonic()
             for messages in ready:
                 intake.take(messages)
-            if intake.messages or not ready or self.began >= give_up:
+            if intake.messages or not ready or self.began >= self._due:
                 return
 
     def hold_next_commit(self, seconds: float, policies: int) -> None:
@@ -81,25 +90,30 @@ class Pacer:
         now = time.monotonic()
         early = self._next_commit - now
         loaded = _is_loaded(intake)
+        has_visitors = 0 < intake.awaited <= _MOST_VISITORS
+        if has_visitors or intake.has_door_frames:
+            self._last_visitor = now
         if early > 0 and intake.observations:
             if loaded:
                 return self._wait(early)
             # One sleep costs less than waking for each message of a trickle.
             time.sleep(early)
             return self._wait(0)
-        if 0 < intake.awaited <= _MOST_VISITORS:
-            self._last_visitor = now
+        if has_visitors:
             return []
         longest = _GATHER_SECONDS + self._further_seconds
-        if now - self._last_visitor < _DOORS_IN_USE_SECONDS:
+        if self.doors_in_use:
             longest = _BRIEF_GATHER_SECONDS
+        elif intake.unhurried and now + _UNHURRIED_LULL_SECONDS < self._due:
+            longest = _UNHURRIED_GATHER_SECONDS
         if not loaded or now - self.began > longest:
             return []
         ready = self._wait(0)
         if ready:
             return ready
         self._caught_up = True
-        return self._wait(_UNHURRIED_LULL_SECONDS if intake.unhurried else _LULL_SECONDS)
+        is_unhurried = intake.unhurried and not self.doors_in_use
+        return self._wait(_UNHURRIED_LULL_SECONDS if is_unhurried else _LULL_SECONDS)
 
 
 def _is_loaded(intake: Intake) -> bool:

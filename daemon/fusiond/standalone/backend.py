@@ -219,6 +219,11 @@ class StandaloneBackend:
         self._begin_commit()
         return self._finish_commit(submission)
 
+    def rest(self) -> None:
+        """A little at a time, since the next visitor waits for it."""
+        if self.healthy and self._store.logged_bytes >= limits.CHECKPOINT_BYTES:
+            self._upkeep.tend_log(self._clock.now())
+
     def forget(self, claim: str) -> tuple[int, Committed]:
         self._begin_commit()
         closed = self._sequencer.forget(claim)
@@ -271,6 +276,7 @@ class StandaloneBackend:
             batches,
             delay=now - instant,
             incomplete=self._keepers.incomplete(instant, submission.returning),
+            rows_judged=submission.rows_judged,
         )
         in_force = self._locks if locks is None else locks
         counts: Changes = {}

@@ -150,13 +150,14 @@ class Sequencer:
         delay: float = 0.0,
         stale: bool = False,
         incomplete: Sequence[int] = (),
+        rows_judged: int = ROUND_ROWS_JUDGED,
     ) -> Commit:
         """`batches` are by route. Whatever `stale` rows decide is late.
 
         The `incomplete` windows lack frames that a sensor has kept, and so may not accept.
         """
         now = max(now, self.now)
-        commit = Commit(now, self._horizon(now), wall_offset)
+        commit = Commit(now, self._horizon(now, rows_judged), wall_offset)
         self._void_for_removed_keys()
         changed = self._follow_routes()
         due = {name for name, engine in self.engines.items() if engine.next_due <= commit.until}
@@ -221,9 +222,9 @@ class Sequencer:
         """A store that no daemon has run on has none."""
         return {self._routes[0].name} if len(self._routes) else set()
 
-    def _horizon(self, now: float) -> float:
+    def _horizon(self, now: float, rows: int) -> float:
         due: list[Engine] = [engine for engine in self.engines.values() if engine.next_due <= now]
-        horizons = (engine.horizon(now, ROUND_ROWS_JUDGED // len(due)) for engine in due)
+        horizons = (engine.horizon(now, rows // len(due)) for engine in due)
         return max(min(horizons, default=now), self.until)
 
     def _void_for_removed_keys(self) -> None:
