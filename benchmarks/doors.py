@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +32,7 @@ FRAMES_PER_VISIT = 60
 VISITS = 6
 WINDOW_SECONDS = 3.0
 HOPS_PER_WINDOW = 6
+DOORS_PER_PROCESS = 100
 RIVALS = {f"rival-{n}": 0.3 - n / 100 for n in range(9)}
 
 
@@ -70,36 +71,49 @@ class Site:
         experts = "".join(f"[experts.{name}]\n{matcher}" for name in SENSORS)
         return window + fusion + experts + self.more_sections
 
-    def frames(self) -> Iterator[Frame]:
-        """Each at the moment at which the sensors take it."""
+    def frames(self, doors: range, began: float) -> Iterator[Frame]:
+        """Those doors', each at the moment at which the sensors take it."""
         count = VISITS * FRAMES_PER_VISIT
         visit_seconds = FRAMES_PER_VISIT / FRAMES_PER_SECOND
-        starts = np.random.default_rng(0).uniform(0, visit_seconds, self.doors)
+        starts = np.random.default_rng(0).uniform(0, visit_seconds, self.doors)[doors]
         times = (starts[:, None] + np.arange(count) / FRAMES_PER_SECOND).ravel()
         order = times.argsort()
-        began = time.monotonic()
+        # Several processes that wake for every frame would leave the daemon no core.
+        shortest_sleep = 0.0 if len(doors) == self.doors else 0.005
         for place, due in zip(order.tolist(), times[order].tolist(), strict=True):
             early = began + due - time.monotonic()
             if early > 0:
-                time.sleep(early)
+                time.sleep(max(early, shortest_sleep))
             elif early < visit_seconds - WINDOW_SECONDS:
                 raise SystemExit("this machine is too busy to send the frames in time")
-            door, number = divmod(place, count)
+            own_door, number = divmod(place, count)
+            door = doors[own_door]
             visit, frame = divmod(number, FRAMES_PER_VISIT)
             attempt = f"door-{door}/{0 if self.sliding else visit}"
             yield Frame(door, attempt, visit % 3 > 0, frame == FRAMES_PER_VISIT - 1)
 
 
-def _cost(site: Site, pid: int, publish: Callable[[Frame], None]) -> Cost:
+def _cost(site: Site, pid: int, began: float) -> Cost:
+    """Of the frames that others publish from then on."""
     server = psutil.Process(pid)
+    time.sleep(max(began - time.monotonic(), 0))
     cpu_before = sum(server.cpu_times()[:2])
     written_before = server.io_counters().write_chars
-    for frame in site.frames():
-        publish(frame)
-    time.sleep(0.3)
+    time.sleep((VISITS + 1) * FRAMES_PER_VISIT / FRAMES_PER_SECOND + 0.3)
     frames = site.doors * len(SENSORS) * VISITS * FRAMES_PER_VISIT
     cpu = sum(server.cpu_times()[:2]) - cpu_before
     return Cost(cpu / frames, (server.io_counters().write_chars - written_before) / frames)
+
+
+def _play_out(site: Site, pid: int, play: Callable, *arguments: object) -> tuple[Cost, list]:
+    """Shares the doors out among processes. Returns what each call of `play` returned too."""
+    starts = range(0, site.doors, DOORS_PER_PROCESS)
+    shares = [range(start, min(start + DOORS_PER_PROCESS, site.doors)) for start in starts]
+    began = time.monotonic() + 3 + len(shares)  # for the imports and the handshakes
+    with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as processes:
+        playing = [processes.submit(play, site, doors, began, *arguments) for doors in shares]
+        cost = _cost(site, pid, began)
+        return cost, [future.result() for future in playing]
 
 
 @contextmanager
@@ -146,20 +160,22 @@ def _follow_hops(reader: Reader) -> list[float]:
     return waits
 
 
-def _run(site: Site, daemon: ThrowawayDaemon, key: Path) -> tuple[Cost, float]:
-    """With the 99th percentile of the wait for a decision, in milliseconds."""
+def _play_doors(site: Site, doors: range, began: float, key: Path) -> list[float]:
+    """Returns each wait for a decision."""
     with ExitStack() as stack:
-        doors = range(site.doors)
-        sensors = [
-            [stack.enter_context(Expert(s, credentials=key)) for s in SENSORS] for _ in doors
-        ]
-        readers = [stack.enter_context(Reader(credentials=key, prefix=f"door-{n}/")) for n in doors]
-        controllers = stack.enter_context(ThreadPoolExecutor(site.doors))
+        sensors = {
+            door: [stack.enter_context(Expert(name, credentials=key)) for name in SENSORS]
+            for door in doors
+        }
+        readers = {
+            door: stack.enter_context(Reader(credentials=key, prefix=f"door-{door}/"))
+            for door in doors
+        }
+        controllers = stack.enter_context(ThreadPoolExecutor(len(doors)))
         waiting: list[Future] = []
         if site.sliding:
-            waiting += [controllers.submit(_follow_hops, reader) for reader in readers]
-
-        def publish(frame: Frame) -> None:
+            waiting += [controllers.submit(_follow_hops, reader) for reader in readers.values()]
+        for frame in site.frames(doors, began):
             score = 0.9 if frame.genuine else 0.1
             person = f"person-{frame.door}"
             end = frame.last and not site.sliding
@@ -172,11 +188,13 @@ def _run(site: Site, daemon: ThrowawayDaemon, key: Path) -> tuple[Cost, float]:
             if end:
                 reader = readers[frame.door]
                 waiting.append(controllers.submit(_await_visit, reader, frame, time.monotonic()))
+        return np.hstack([future.result() for future in waiting]).tolist()
 
-        time.sleep(2 + site.doors / 200)  # for the handshakes
-        cost = _cost(site, daemon.process.pid, publish)
-        waits = np.hstack([future.result() for future in waiting])
-    return cost, 1000 * float(np.quantile(waits, 0.99))
+
+def _run(site: Site, daemon: ThrowawayDaemon, key: Path) -> tuple[Cost, float]:
+    """With the 99th percentile of the wait for a decision, in milliseconds."""
+    cost, waits = _play_out(site, daemon.process.pid, _play_doors, key)
+    return cost, 1000 * float(np.quantile(np.hstack(waits), 0.99))
 
 
 def measure(site: Site) -> tuple[Cost, float]:
@@ -184,28 +202,21 @@ def measure(site: Site) -> tuple[Cost, float]:
         return _run(site, daemon, key)
 
 
-def _plain_loop_cost(site: Site) -> Cost:
+def _play_bare(site: Site, doors: range, began: float, endpoint: str, server_key: bytes) -> None:
     """Each frame is one bare send, encrypted and acknowledged."""
-    endpoint = f"tcp://127.0.0.1:{free_ports(1)[0]}"
-    public, secret = zmq.curve_keypair()
-    script = Path(__file__).with_name("baselines.py")
-    command = [sys.executable, script, "ending", endpoint, str(WINDOW_SECONDS), secret.decode()]
     with ExitStack() as stack:
-        loop = stack.enter_context(subprocess.Popen(command))
-        stack.callback(loop.kill)
 
         def connect() -> zmq.Socket:
             socket = stack.enter_context(zmq.Context.instance().socket(zmq.DEALER))
             socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
-            socket.curve_serverkey = public
-            socket.linger = 0
+            socket.curve_serverkey = server_key
             socket.rcvhwm = 0
+            socket.linger = 1000
             socket.connect(endpoint)
             return socket
 
-        sockets = [{name: connect() for name in SENSORS} for _ in range(site.doors)]
-
-        def publish(frame: Frame) -> None:
+        sockets = {door: {name: connect() for name in SENSORS} for door in doors}
+        for frame in site.frames(doors, began):
             for name, socket in sockets[frame.door].items():
                 message = {"expert": name, "attempt": frame.attempt, "score": 0.9, "seq": 1}
                 message |= {"claim": f"person-{frame.door}", "density": 0.5, "time": time.time()}
@@ -213,8 +224,17 @@ def _plain_loop_cost(site: Site) -> Cost:
                     message["end"] = True
                 socket.send(msgpack.packb(message))
 
-        time.sleep(2)
-        return _cost(site, loop.pid, publish)
+
+def _plain_loop_cost(site: Site) -> Cost:
+    endpoint = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+    public, secret = zmq.curve_keypair()
+    script = Path(__file__).with_name("baselines.py")
+    command = [sys.executable, script, "ending", endpoint, str(WINDOW_SECONDS), secret.decode()]
+    with subprocess.Popen(command) as loop:
+        try:
+            return _play_out(site, loop.pid, _play_bare, endpoint, public)[0]
+        finally:
+            loop.kill()
 
 
 def _figures(site: Site, cost: Cost, p99: float) -> str:

@@ -37,8 +37,13 @@ def main(context: click.Context) -> None:
     """Fuse streams of biometric scores into decisions."""
     # Our arrays are too narrow for its threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # The daemon's long columns must stay off the heap, where growing one would copy it.
-    reuse_freed_memory(4 if context.invoked_subcommand == "serve" else 256)
+    if context.invoked_subcommand == "serve":
+        # The first touch of a huge page takes milliseconds, during which a visitor may be waiting.
+        os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+        # Long columns must stay off the heap, where growing one would copy it.
+        reuse_freed_memory(4)
+    else:
+        reuse_freed_memory(256)
 
 
 for _module in pkgutil.iter_modules(__path__):

@@ -11,9 +11,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fusiond.columns.arrays import Column, Ints, grow, ranges, widened
+from fusiond.columns.arrays import Bools, Column, Ints, grow, ranges, starts_of, widened
 from fusiond.fusion.rows import Columns
 
+_OF_EVERY_ROW = ("expert", "score", "time")
 _BLOCK_SIZES = 2 ** np.arange(3, 62)
 # Of one column at a time, to keep the pauses short. numpy clears what a column gains, and the first
 # touch of a page is slow, above all in a virtual machine.
@@ -23,8 +24,15 @@ _KEPT_BYTES = 64 << 20  # of all columns, while no window has rows
 
 
 def _absent(column: Column) -> float:
-    """What stands in a column for a row that did not give it. Every row gives its expert."""
-    return {"f": np.nan, "i": -1, "u": 0, "b": False}[column.dtype.kind]
+    """What stands in a column for a row that did not give it."""
+    return {"f": np.nan, "i": -1, "b": False}[column.dtype.kind]
+
+
+def _gives(column: Column) -> Bools:
+    """Which rows are not absent. A list is absent if its first item is."""
+    first = column if column.ndim == 1 else column[:, 0]
+    gives: Bools = ~np.isnan(first) if first.dtype.kind == "f" else first != _absent(first)
+    return gives
 
 
 def _row_bytes(column: Column) -> int:
@@ -35,6 +43,8 @@ class Arena:
     """Named columns, and for each window's slot the range of them that holds its rows.
 
     A column is made when a row first gives it. Earlier and later rows that lack it are absent.
+    It is filled and read only for the windows that give it. So a door's claims and times cost the
+    bulk work beside it little, and making a column stalls nobody.
     """
 
     def __init__(self) -> None:
@@ -45,13 +55,15 @@ class Arena:
         self.start: Ints = np.zeros(0, np.intp)
         self.size: Ints = np.zeros(0, np.intp)
         self._free: defaultdict[int, list[int]] = defaultdict(list)
+        # By column that a row may lack, and then by slot: whether any of its rows gives that.
+        self._given: dict[str, Bools] = {}
         self._top = 0  # no block has been handed out from here on
         self._length = 0
         self.rows_reserved = 0
         self.row_bytes = 0
 
     def add_slots(self, total: int) -> None:
-        for column in (self._block, self.room, self.start, self.size):
+        for column in (self._block, self.room, self.start, self.size, *self._given.values()):
             grow(column, total, 0)
 
     def append(self, slots: Ints, sizes: Ints, columns: Columns) -> None:
@@ -63,16 +75,34 @@ class Arena:
         if cramped.any():
             self._move(slots[cramped], needed[cramped])
         index = ranges(self.start[slots] + held, sizes)
-        for name, column in self.columns.items():
-            column[index] = columns[name] if name in columns else _absent(column)
+        for name in self._given:
+            self._make_way(name, slots, sizes, columns.get(name), index)
+        for name, column in columns.items():
+            self.columns[name][index] = column
         self.size[slots] = needed
+
+    def _make_way(
+        self, name: str, slots: Ints, sizes: Ints, new: Column | None, index: Ints
+    ) -> None:
+        """In the slots that give this column, make absent each row that does not."""
+        column = self.columns[name]
+        given = self._given[name][slots]
+        if new is None:
+            if given.any():
+                column[index[given.repeat(sizes)]] = _absent(column)
+        elif not given.all():
+            beginning = slots[np.logical_or.reduceat(_gives(new), starts_of(sizes)) & ~given]
+            self._given[name][beginning] = True
+            held = self.size[beginning]
+            if np.count_nonzero(held):
+                column[ranges(self.start[beginning], held)] = _absent(column)
 
     def _fitted(self, name: str, column: Column) -> Column:
         """Lists differ in length. Their column is as wide as the longest that it has held."""
         if name not in self.columns:
-            new = column[:0].copy()
-            grow(new, self._length, _absent(new))
-            self._set_column(name, new)
+            self._set_column(name, np.zeros((self._length, *column.shape[1:]), column.dtype))
+            if name not in _OF_EVERY_ROW:
+                self._given[name] = np.zeros(len(self.size), bool)
         if column.ndim == 1:
             return column
         if column.shape[1] > self.columns[name].shape[1]:
@@ -84,8 +114,33 @@ class Arena:
         self.row_bytes = sum(map(_row_bytes, self.columns.values()))
 
     def read(self, slots: Ints, skip: Ints | int, sizes: Ints, names: Iterable[str]) -> Columns:
+        """A column that none of these slots gives is left out."""
         index = ranges(self.start[slots] + skip, sizes)
-        return {n: self.columns[n].take(index, axis=0) for n in names if n in self.columns}
+        columns = {}
+        for name in self.columns.keys() & names:
+            if name in _OF_EVERY_ROW:
+                columns[name] = self.columns[name].take(index, axis=0)
+                continue
+            given = self._given[name][slots]
+            giving = np.count_nonzero(given)
+            if giving:
+                column = columns[name] = self.columns[name].take(index, axis=0)
+                if giving < len(slots):
+                    column[~given.repeat(sizes)] = _absent(column)
+        return columns
+
+    def any_gives(self, slots: Ints, name: str) -> bool:
+        return name in self._given and bool(np.count_nonzero(self._given[name][slots]))
+
+    def holding(self, name: str, code: int) -> Ints:
+        """The slots that hold a row with this code in that column."""
+        if name not in self.columns:
+            return np.zeros(0, np.intp)
+        # Freed blocks still hold old rows, so each hit is checked against the live ranges.
+        hits = (self.columns[name] == code).nonzero()[0]
+        within = hits.searchsorted(self.start + self.size) > hits.searchsorted(self.start)
+        slots: Ints = (within & self._given[name]).nonzero()[0]
+        return slots
 
     def drop_oldest(self, slots: Ints, counts: Ints) -> None:
         self.start[slots] += counts
@@ -93,7 +148,7 @@ class Arena:
 
     def clear(self, slots: Ints) -> None:
         self._release(slots)
-        for column in (self._block, self.room, self.start, self.size):
+        for column in (self._block, self.room, self.start, self.size, *self._given.values()):
             column[slots] = 0
         if not self.rows_reserved:
             self._free.clear()
@@ -107,6 +162,7 @@ class Arena:
         if self._length * self.row_bytes <= _KEPT_BYTES:
             # Later rows may need fewer columns, or narrower ones.
             self.columns = {}
+            self._given = {}
             self.row_bytes = 0
             self._length = 0
 
@@ -130,8 +186,9 @@ class Arena:
         if held.any():
             source = ranges(self.start[slots], held)
             target = ranges(blocks, held)
-            for column in self.columns.values():
-                column[target] = column.take(source, axis=0)
+            for name, column in self.columns.items():
+                if name in _OF_EVERY_ROW or self.any_gives(slots, name):
+                    column[target] = column.take(source, axis=0)
         self._release(slots)
         self._block[slots] = blocks
         self.start[slots] = blocks

@@ -173,7 +173,10 @@ class Engine:
         """The open windows that hold a row with this `key`, `claim` or `candidate`."""
         windows = self._windows
         code = (windows.keys if column == "key" else windows.claims).code_of.get(name)
-        return [] if code is None else windows.serial[windows.holding(column, code)].tolist()
+        if code is None:
+            return []
+        numbers: list[int] = windows.serial[windows.arena.holding(column, code)].tolist()
+        return numbers
 
     def windows_naming(self, person: str) -> list[int]:
         """The open windows that claim or list this person, or that the person leads so far."""

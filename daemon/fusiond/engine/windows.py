@@ -192,17 +192,6 @@ class Windows(ABC):
         self.close(slots)
         return Judged.by_deadline(decisions)
 
-    def holding(self, column: str, code: int) -> Ints:
-        """The slots that hold a row with this code in that column."""
-        if column not in self.arena.columns:
-            return np.zeros(0, np.intp)
-        # Freed blocks still hold old rows, so each hit is checked against the live ranges.
-        hits = (self.arena.columns[column] == code).nonzero()[0]
-        start = self.arena.start
-        size = self.arena.size
-        slots: Ints = (hits.searchsorted(start + size) > hits.searchsorted(start)).nonzero()[0]
-        return slots
-
     def decide(
         self,
         slots: Ints,
@@ -262,7 +251,7 @@ class Windows(ABC):
 
     def _rows(self, slots: Ints, skip: Ints | int, sizes: Ints) -> Rows:
         columns: dict[str, Any] = {"expert": np.zeros(0, np.uint8), "score": np.zeros(0)}
-        needs_times = "age" in self.arena.columns or "end" in self.arena.columns
+        needs_times = self.arena.any_gives(slots, "age") or self.arena.any_gives(slots, "end")
         names = _JUDGED_COLUMNS if needs_times else _JUDGED_WITHOUT_TIMES
         columns |= self._read(slots, skip, sizes, names)
         return Rows(sizes, claims=self.claims.names, **columns)

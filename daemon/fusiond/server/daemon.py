@@ -62,6 +62,7 @@ class Daemon:
         self._rates = RateLimits(config.limits.megabytes_per_second_per_key, time.monotonic)
         self._name_tables = NameTables()
         self._crowd = Crowd()
+        self._last_commit = 0.0
         self._next_chores = 0.0
         self._failing = False
         self._stopping = False
@@ -229,7 +230,9 @@ class Daemon:
     def _seconds_until_due(self) -> float:
         seconds = self._readers.seconds_until_due(time.monotonic())
         if self._backend.healthy:
-            return min(seconds, self._backend.seconds_until_due())
+            # In a crowd, deadlines that are close together share a commit.
+            gap = self._last_commit + self._crowd.commit_gap_seconds - time.monotonic()
+            return min(seconds, max(self._backend.seconds_until_due(), gap))
         return seconds
 
     def _commit(self, submission: Submission) -> Committed | None:
@@ -245,6 +248,8 @@ class Daemon:
         except StoreError as error:
             self._store_failed(error)
             return None
+        if submission.parts or committed.issued:
+            self._last_commit = time.monotonic()
         self._permits.take_back(submission.returning)
         self._publish(committed)
         return committed
@@ -324,7 +329,7 @@ class Daemon:
     def chores(self) -> None:
         self._next_chores = time.monotonic() + _CHORE_SECONDS
         self._refresh_keys()
-        self._readers.tidy()
+        self._readers.tidy(self._pacer.doors_in_use)
         self._name_tables.sweep(self._clock.now())
         self._permits.trim(self._clock.now())
         self._crowd.count(self._clock.now())

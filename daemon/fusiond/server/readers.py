@@ -111,8 +111,10 @@ class Readers:
         """Has readers that hold on to an accept read it again."""
         self._epoch = secrets.token_hex(4)
 
-    def tidy(self) -> None:
+    def tidy(self, doors_in_use: bool) -> None:
         self._tickets.trim()
+        if doors_in_use:
+            self._tickets.prepare()
         if self._parked and self._trouble():
             for reading in list(self._of_peer.values()):
                 if reading not in self._ready:

@@ -115,12 +115,15 @@ class _Newest:
                 del self._newest[attempt]
 
     def of(self, attempt: str) -> tuple[int, float] | None:
+        self.index()
+        return self._newest.get(attempt)
+
+    def index(self) -> None:
         while self._waiting:
             listing = self._waiting.popleft()
             places = zip(listing.positions.tolist(), repeat(listing.published))
             self._newest.update(zip(listing.attempts.tolist(), places, strict=True))
             self._indexed.append(listing)
-        return self._newest.get(attempt)
 
 
 def _earliest_evidence(rows: list[Row], opened: float, decided: float) -> float:
@@ -172,6 +175,10 @@ class Tickets:
         self._gap_ends = self._backend.last_position
         self._gap_time = self._clock.since_boot()
         self._stored: dict[str, int] | None = None
+
+    def prepare(self) -> None:
+        """Somebody is likely to ask soon, and should not have to wait for the index."""
+        self._newest.index()
 
     def trim(self) -> None:
         now = self._clock.since_boot()
