@@ -5,6 +5,7 @@ visits of two seconds. The doors are out of step with each other. Every decision
 """
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
@@ -79,7 +80,7 @@ class Site:
         times = (starts[:, None] + np.arange(count) / FRAMES_PER_SECOND).ravel()
         order = times.argsort()
         # Several processes that wake for every frame would leave the daemon no core.
-        shortest_sleep = 0.0 if len(doors) == self.doors else 0.005
+        shortest_sleep = 0.0 if len(doors) == self.doors else 0.01
         for place, due in zip(order.tolist(), times[order].tolist(), strict=True):
             early = began + due - time.monotonic()
             if early > 0:
@@ -162,6 +163,8 @@ def _follow_hops(reader: Reader) -> list[float]:
 
 def _play_doors(site: Site, doors: range, began: float, key: Path) -> list[float]:
     """Returns each wait for a decision."""
+    if len(doors) < site.doors:
+        os.nice(10)  # real sensors have processors of their own
     with ExitStack() as stack:
         sensors = {
             door: [stack.enter_context(Expert(name, credentials=key)) for name in SENSORS]

@@ -6,7 +6,7 @@ to wait on it at most. `run` and `run_async` do the waiting.
 
 import math
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from typing import NamedTuple, TypeVar
 
@@ -105,17 +105,47 @@ class Answer(NamedTuple):
     latest: float
 
 
+class Dialler:
+    """Makes one connection at once, so that whichever line is used first finds it ready."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._spare = [Link(address)]
+
+    def connect(self) -> Link:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return Link(self._address)
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            self._spare.pop().close()
+
+
 class Line:
     """A connection with one read out at a time, which asks again after trouble or silence."""
 
-    def __init__(self, address: Address) -> None:
-        self.link = Link(address)
+    def __init__(self, connect: Callable[[], Link]) -> None:
+        self._connect = connect
+        self._link: Link | None = None
         self.closed = False
         self.trouble = ""  # why the daemon turned the last read away, if it did
         self._tags = count(1)
         self._tag: int | None = None  # of the read that is out
         self._asked = local_now()
         self._retry_at = 0.0
+
+    @property
+    def link(self) -> Link:
+        if self._link is None:
+            self._link = self._connect()
+            self._asked = local_now()
+        return self._link
+
+    def hang_up(self) -> None:
+        if self._link is not None:
+            self._link.close()
 
     def abandon(self) -> None:
         """Ignore the answer to the read that is out."""

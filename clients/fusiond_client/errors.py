@@ -17,6 +17,10 @@ class RefusedError(FusiondError):
         self.attempts = attempts
         self.count = len(attempts)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker process hands its error over as a pickle, and `args` holds only the text."""
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
 
 class BufferFullError(FusiondError):
     """The observation was not taken, because too many are still waiting for the daemon."""

@@ -7,12 +7,13 @@ which carries on after that decision and is found in cursor files of version 1.
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fusiond_client.clock import local_now
 from fusiond_client.conversation import SILENT_SECONDS, WAIT_SECONDS, Answer, Conversation, Line
 from fusiond_client.decision import Decision
-from fusiond_client.link import Address, Message
+from fusiond_client.link import Link, Message
 
 OLDEST = "oldest"
 _PING_SECONDS = 2.0
@@ -34,7 +35,7 @@ class Feed:
 
     def __init__(
         self,
-        address: Address,
+        connect: Callable[[], Link],
         scope: Message,
         cursor: str | None,
         since: float,
@@ -42,7 +43,7 @@ class Feed:
         spent: str | None = None,
         trusted_from: float = -math.inf,
     ) -> None:
-        self.line = Line(address)
+        self.line = Line(connect)
         self.page: deque[Entry] = deque()
         self.cursor = cursor  # just after the last decision taken
         self._scope = scope

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from fusiond_client import in_process, values
 from fusiond_client.clock import local_now, local_time_of
-from fusiond_client.conversation import Conversation, deadline_in, run, run_async
+from fusiond_client.conversation import Conversation, Dialler, deadline_in, run, run_async
 from fusiond_client.cursor_file import CursorFile
 from fusiond_client.decision import Decision
 from fusiond_client.errors import InvalidValueError
@@ -53,15 +53,16 @@ class _Reader:
         now = local_now()
         # Only a saved cursor says which of the accepts from before this moment were handed over.
         resumed = cursor not in (None, OLDEST) or spent is not None
+        self._dialler = Dialler(address)
         self._feed = Feed(
-            address,
+            self._dialler.connect,
             {"prefix": prefix} if prefix else {},
             cursor,
             now,
             spent=None if observer else spent,
             trusted_from=-math.inf if resumed or observer else now,
         )
-        self._waiter = VisitWaiter(address)
+        self._waiter = VisitWaiter(self._dialler.connect)
         self._lock = threading.Lock()
 
     @property
@@ -125,7 +126,8 @@ class _Reader:
             if save:
                 self._save()
         finally:
-            self._feed.line.link.close()
+            self._feed.line.hang_up()
+            self._dialler.close()
 
 
 class Reader(_Reader):

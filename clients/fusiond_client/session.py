@@ -6,7 +6,7 @@ from typing import Self
 
 from fusiond_client import in_process, values
 from fusiond_client.clock import local_now
-from fusiond_client.conversation import Conversation, deadline_in, run
+from fusiond_client.conversation import Conversation, Dialler, deadline_in, run
 from fusiond_client.decision import Decision
 from fusiond_client.errors import FusiondError, RefusedError
 from fusiond_client.feed import Feed
@@ -43,12 +43,15 @@ class Session:
         self.claim = None if claim is None else values.text("claim", claim)
         self.decision: Decision | None = None  # the attempt's newest, as of the last question
         self.trouble: str | None = None  # why the last question got no answer, if it got none
-        self._address = Address.of(endpoint, credentials)
+        address = Address.of(endpoint, credentials)
         self._scope = {"attempt": self.attempt}
         self._timeout = timeout
         self._process = os.getpid()
         self._lock = threading.Lock()
-        self._feed = Feed(self._address, self._scope, None, local_now() - _LOOK_BACK_SECONDS)
+        self._dialler = Dialler(address)
+        self._feed = Feed(
+            self._dialler.connect, self._scope, None, local_now() - _LOOK_BACK_SECONDS
+        )
         self._before_decision: str | None = None  # the cursor from which to read it again
         self._epoch: str | None = None
 
@@ -103,15 +106,18 @@ class Session:
 
     def _read_again(self, cursor: str | None) -> None:
         self.decision = None
-        self._feed.line.link.close()
-        self._feed = Feed(self._address, self._scope, cursor, local_now() - _LOOK_BACK_SECONDS)
+        self._feed.line.hang_up()
+        self._feed = Feed(
+            self._dialler.connect, self._scope, cursor, local_now() - _LOOK_BACK_SECONDS
+        )
 
     def close(self) -> None:
         if self._process != os.getpid():
             return
         with self._lock:
             self._feed.line.closed = True
-            self._feed.line.link.close()
+            self._feed.line.hang_up()
+            self._dialler.close()
 
     def __enter__(self) -> Self:
         return self

@@ -4,6 +4,7 @@ import math
 import secrets
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 
 from fusiond_client import in_process
 from fusiond_client.clock import local_now
@@ -17,7 +18,7 @@ from fusiond_client.conversation import (
 )
 from fusiond_client.decision import Decision
 from fusiond_client.errors import FusiondError, UnreachableError
-from fusiond_client.link import Address, Message
+from fusiond_client.link import Link, Message
 from fusiond_client.wire import MAX_IDLE_CONNECTIONS, MAX_REMEMBERED_ATTEMPTS
 
 _SHORTEST_WAIT_SECONDS = 0.1  # even a timeout of 0 leaves time for one question
@@ -32,8 +33,8 @@ class VisitWaiter:
     call on that attempt, since the decision may be on its way under that ticket.
     """
 
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, connect: Callable[[], Link]) -> None:
+        self._connect = connect
         self._lock = threading.Lock()
         self._idle: list[Line] = []
         self._busy: set[Line] = set()
@@ -108,13 +109,13 @@ class VisitWaiter:
             for line in self._busy:
                 line.closed = True
             while self._idle:
-                self._idle.pop().link.close()
+                self._idle.pop().hang_up()
 
     def _borrow(self) -> Line:
         with self._lock:
             if self._closed:
                 raise FusiondError("this reader is closed")
-            line = self._idle.pop() if self._idle else Line(self._address)
+            line = self._idle.pop() if self._idle else Line(self._connect)
             self._busy.add(line)
         line.abandon()
         return line
@@ -123,7 +124,7 @@ class VisitWaiter:
         with self._lock:
             self._busy.remove(line)
             if self._closed or len(self._idle) >= MAX_IDLE_CONNECTIONS:
-                line.link.close()
+                line.hang_up()
             else:
                 self._idle.append(line)
 
@@ -144,7 +145,7 @@ def _await_own_frames(line: Line, attempt: str, deadline: float) -> Conversation
                 raise UnreachableError(f"this visit's frames are not stored; {delivery.obstacle}")
             if now - began > _UNHURRIED_SECONDS:
                 delivery.hurry()
-            yield from pause(line.link, min(now + 0.001 + (now - began) / 10, deadline))
+            yield from pause(line.link, min(now + 0.001 + (now - began) / 4, deadline))
             line.discard_replies()
 
 

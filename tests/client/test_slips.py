@@ -1,12 +1,19 @@
 """Small slips in a controller or a sensor must not open the door."""
 
 import asyncio
+import pickle
 import time
 
 import numpy as np
 import pytest
 
-from fusiond_client import AsyncReader, InvalidValueError
+from fusiond_client import (
+    AsyncReader,
+    BufferFullError,
+    InvalidValueError,
+    RefusedError,
+    UnreachableError,
+)
 from fusiond_client.labels import means_nobody
 from fusiond_client.testing import ThrowawayDaemon
 
@@ -89,3 +96,17 @@ def test_an_accept_expires_while_it_waits_for_a_stalled_controller():
         face.flush()
         time.sleep(1.1)
         assert [decision.outcome for decision in reader.read(30)] == ["expired"]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        RefusedError("stale", "too old", ("a", "b")),
+        InvalidValueError("score must be a number"),
+        UnreachableError("no daemon answers"),
+        BufferFullError("no room"),
+    ],
+)
+def test_an_error_survives_the_way_out_of_a_worker_process(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
