@@ -1,7 +1,7 @@
 """How many senders are at work just now.
 
-With a few, a commit at once costs nobody anything. With hundreds, the commits themselves would fill
-the core, and a few milliseconds of patience lets each commit serve several of them.
+With a few, waking and committing for each message costs nobody anything. With hundreds it would
+fill the core, and a few milliseconds of patience let each waking and each commit serve several.
 """
 
 import math
@@ -11,14 +11,14 @@ from fusiond.backend.senders import SenderId
 
 _COUNTED_SECONDS = 1.5  # a sensor that keeps frames back still sends this often
 _FEWEST_FOR_PATIENCE = 40
-_GAP_SECONDS_PER_SENDER = 30e-6
-_LONGEST_GAP_SECONDS = 0.012
+_BEAT_SECONDS_PER_SENDER = 25e-6
+_LONGEST_BEAT_SECONDS = 0.012
 _PATIENCE_SECONDS = 0.02  # less than a frame's time, so that a permit comes before the next frame
 
 
 class Crowd:
     def __init__(self) -> None:
-        self.commit_gap_seconds = 0.0  # to leave after a commit, before the next
+        self.beat_seconds = 0.0  # the loop looks at its sockets no more often than this
         self.patience_seconds = 0.0  # for a row that has no open window, and says `may_wait`
         self._senders: set[SenderId] = set()
         self._next_count = -math.inf
@@ -30,13 +30,13 @@ class Crowd:
         """Call it several times a second."""
         size = len(self._senders)
         is_due = now >= self._next_count
-        gap_seconds = min(size * _GAP_SECONDS_PER_SENDER, _LONGEST_GAP_SECONDS)
+        beat_seconds = min(size * _BEAT_SECONDS_PER_SENDER, _LONGEST_BEAT_SECONDS)
         if size < _FEWEST_FOR_PATIENCE:
-            gap_seconds = 0.0
+            beat_seconds = 0.0
         # A crowd that grows is followed at once, and one that thins only after a whole count.
-        if is_due or gap_seconds > self.commit_gap_seconds:
-            self.commit_gap_seconds = gap_seconds
-            self.patience_seconds = _PATIENCE_SECONDS if gap_seconds else 0.0
+        if is_due or beat_seconds > self.beat_seconds:
+            self.beat_seconds = beat_seconds
+            self.patience_seconds = _PATIENCE_SECONDS if beat_seconds else 0.0
         if is_due:
             self._senders.clear()
             self._next_count = now + _COUNTED_SECONDS

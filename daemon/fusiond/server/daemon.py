@@ -62,7 +62,6 @@ class Daemon:
         self._rates = RateLimits(config.limits.megabytes_per_second_per_key, time.monotonic)
         self._name_tables = NameTables()
         self._crowd = Crowd()
-        self._last_commit = 0.0
         self._next_chores = 0.0
         self._failing = False
         self._stopping = False
@@ -88,7 +87,7 @@ class Daemon:
                 self._keyring,
                 self._clock,
             )
-            self._pacer = Pacer(self._holding.wait)
+            self._pacer = Pacer(self._holding.wait, self._crowd)
             self._monitor = Monitor(config, self._clock, self._backend, self._sockets)
             if config.metrics:
                 stack.callback(MetricsServer(self._monitor, *config.metrics).close)
@@ -230,9 +229,7 @@ class Daemon:
     def _seconds_until_due(self) -> float:
         seconds = self._readers.seconds_until_due(time.monotonic())
         if self._backend.healthy:
-            # In a crowd, deadlines that are close together share a commit.
-            gap = self._last_commit + self._crowd.commit_gap_seconds - time.monotonic()
-            return min(seconds, max(self._backend.seconds_until_due(), gap))
+            return min(seconds, self._backend.seconds_until_due())
         return seconds
 
     def _commit(self, submission: Submission) -> Committed | None:
@@ -240,16 +237,13 @@ class Daemon:
         for part in submission.parts:
             self._readers.saw(part)
         if submission.parts:
-            gap = max(self._backend.pace_seconds, self._crowd.commit_gap_seconds)
-            self._pacer.hold_next_commit(gap, len(submission.parts))
+            self._pacer.hold_next_commit(self._backend.pace_seconds, len(submission.parts))
         self._crowd.add(submission.positions)
         try:
             committed = self._backend.commit(submission)
         except StoreError as error:
             self._store_failed(error)
             return None
-        if submission.parts or committed.issued:
-            self._last_commit = time.monotonic()
         self._permits.take_back(submission.returning)
         self._publish(committed)
         return committed

@@ -60,6 +60,7 @@ class Intake:
         self._tables = tables
         self._widths = widths
         self._assembler = Assembler()
+        self.filled_a_share = False  # in the last `take`, which may have left messages waiting
         self.has_door_frames = False  # from a sensor that asks for permits
         self._visit_reads = 0
         self._patient_batches = 0
@@ -143,6 +144,7 @@ class Intake:
             if bytes_left <= 0:
                 break
         self._assembler.end_run()
+        self.filled_a_share = bytes_left <= 0 or taken == limits.SHARE_MESSAGES
         self.messages += taken
         self.bytes += self.share_bytes - bytes_left
 

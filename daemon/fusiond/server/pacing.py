@@ -2,7 +2,7 @@
 
 A commit costs about the same for one row as for thousands. With few messages the daemon commits at
 once, for the sake of latency. When they pour in, it gathers them for a few milliseconds first,
-unless somebody is waiting at a door.
+unless somebody is waiting at a door. Among hundreds of sensors it keeps to a beat: see crowd.py.
 """
 
 import math
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 
 from fusiond.limits import BRIEF_SHARE_BYTES, ROUND_READ_SECONDS
+from fusiond.server.crowd import Crowd
 from fusiond.server.intake import Intake
 from fusiond.server.sockets import Messages
 
@@ -34,11 +35,12 @@ _READERS_SHARE = 0.1  # of the time, while observations are waiting
 class Pacer:
     """Fills an intake from the sockets, and shares the loop's time with the readers."""
 
-    def __init__(self, wait: Callable[[float], list[Messages]]) -> None:
+    def __init__(self, wait: Callable[[float], list[Messages]], crowd: Crowd) -> None:
         """`wait` gives the sockets that have messages, within so many seconds."""
         self.began = 0.0  # when the last gathering took its first message, or gave up waiting
         self.backlogged = False  # whether it left observations waiting
         self._wait = wait
+        self._crowd = crowd
         self._caught_up = False  # whether it found the sockets empty at some point
         self._next_commit = 0.0
         self._last_visitor = -math.inf
@@ -67,6 +69,7 @@ class Pacer:
     def _take_first(self, intake: Intake) -> None:
         """A socket that was ready may give nothing, since its messages were held."""
         while True:
+            self._keep_the_beat()
             ready = self._wait(self._due - time.monotonic())
             self.began = time.monotonic()
             for messages in ready:
@@ -74,8 +77,13 @@ class Pacer:
             if intake.messages or not ready or self.began >= self._due:
                 return
 
+    def _keep_the_beat(self) -> None:
+        early = self.began + self._crowd.beat_seconds - time.monotonic()
+        if early > 0 and not self.backlogged:
+            time.sleep(early)
+
     def hold_next_commit(self, seconds: float, policies: int) -> None:
-        """`seconds` is for a crowd, or a backend whose commits cost far more than their rows.
+        """`seconds` is for a backend whose commits cost far more than their rows.
 
         `policies` is how many have rows in this commit, and so most likely in the next.
         """
@@ -100,6 +108,7 @@ class Pacer:
             time.sleep(early)
             return self._wait(0)
         if has_visitors:
+            self._caught_up |= not intake.filled_a_share
             return []
         longest = _GATHER_SECONDS + self._further_seconds
         if self.doors_in_use:
@@ -112,6 +121,8 @@ class Pacer:
         if ready:
             return ready
         self._caught_up = True
+        if self._crowd.beat_seconds and self.doors_in_use:
+            return []
         is_unhurried = intake.unhurried and not self.doors_in_use
         return self._wait(_UNHURRIED_LULL_SECONDS if is_unhurried else _LULL_SECONDS)
 

@@ -83,6 +83,7 @@ class SqliteStore:
         self._moved = stored_positions.Moved()
         self._damage: DamagedStoreError | None = None
         self.logged_bytes = 0  # roughly, since the last checkpoint
+        self.logged_bulk_bytes = 0  # of those, in large commits
 
     def close(self) -> None:
         self._connection.close()
@@ -186,6 +187,7 @@ class SqliteStore:
         self.logged_bytes += entries_bytes + sum(len(body) for _, _, body in pages)
         with self.transaction() as db:
             if entries_bytes >= _LARGE_COMMIT_BYTES:
+                self.logged_bulk_bytes += entries_bytes
                 # What is deleted must be overwritten. Done here, the new entries do that for free.
                 last, _ = self._prunable("entries", old_entries, entries_bytes, entries_bytes)
                 db.execute("DELETE FROM entries WHERE id <= ?", (last,))
@@ -254,6 +256,7 @@ class SqliteStore:
         """Between commits, so that seldom one has to do it with a reply waiting."""
         self.query("PRAGMA wal_checkpoint(PASSIVE)")
         self.logged_bytes = 0
+        self.logged_bulk_bytes = 0
 
     def empty_log(self) -> bool:
         """Fold the write-ahead log into the file and cut it to nothing, unless it is in use."""

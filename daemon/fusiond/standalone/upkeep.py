@@ -66,6 +66,8 @@ class Upkeep:
     def _checkpoint_is_due(self, now: float) -> bool:
         if self._store.logged_bytes >= limits.CHECKPOINT_BYTES:
             return True
+        if self._store.logged_bulk_bytes >= limits.BULK_CHECKPOINT_BYTES:
+            return True
         # A commit that is only in the log would be lost with it, so a quiet store keeps none there.
         is_quiet = now >= self._last_written + limits.CHECKPOINT_QUIET_SECONDS
         return now >= self._checkpoint_at or (is_quiet and self._checkpoint_at < math.inf)
