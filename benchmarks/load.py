@@ -39,6 +39,7 @@ class Load:
     window: str = ""
     seconds: float = 4.0
     shared: bool = False
+    more_sections: str = ""
 
     @property
     def size(self) -> int:
@@ -50,7 +51,7 @@ class Load:
         experts = "".join(f"[experts.e{n}]\n" for n in range(self.experts))
         experts += 'role = "shared"\n' * self.shared
         window = f"[window]\nseconds = {self.seconds}\n{self.window}\n"
-        return f"{window}[fusion]\n{classes}{self.fusion}\n{experts}"
+        return f"{window}[fusion]\n{classes}{self.fusion}\n{experts}{self.more_sections}"
 
     @cached_property
     def rows(self) -> Batch:
@@ -78,7 +79,7 @@ class Load:
             else batch
         )
 
-    def messages(self) -> list[bytes]:
+    def messages(self, sender: str = "load") -> list[bytes]:
         rows, found = self.rows, []
         texts = {
             name: getattr(rows, name).tolist() for name in ("attempt", "claim")[: 1 + self.claims]
@@ -87,7 +88,7 @@ class Load:
             n: getattr(rows, n) for n in ("posterior" if self.classes else "score", *self.fields)
         }
         for run in range(0, self.size, self.attempts):
-            head = {"expert": rows.expert.names[rows.expert.codes[run]], "sender": "load"}
+            head = {"expert": rows.expert.names[rows.expert.codes[run]], "sender": sender}
             for at in range(run, run + self.attempts, self.batch or 1):
                 cut = slice(at, min(at + self.batch, run + self.attempts)) if self.batch else at
                 message = head | {name: column[cut] for name, column in texts.items()}

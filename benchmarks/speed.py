@@ -23,7 +23,8 @@ PARTS = {
         *(doors.doors, doors.thousand_sensors, doors.kinds_of_door, doors.doors_beside_bulk),
         *(streaming.plain, streaming.shapes, streaming.arrays, streaming.bytewax, streaming.client),
         *(publishing.publishing, sites.lists, sites.many_policies, gallery.gallery),
-        *(streaming.policies, streaming.sliding, streaming.widths, streaming.readers),
+        *(streaming.policies, streaming.sliding, streaming.pruning),
+        *(streaming.widths, streaming.readers),
         *(streaming.cluster, waiting.latency, waiting.memory, waiting.start, waiting.imports),
         *(offline.tables, offline.training, offline.history),
     )

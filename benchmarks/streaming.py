@@ -14,6 +14,7 @@ from statistics import median
 
 import msgpack
 import numpy as np
+import psutil
 import zmq
 
 from fusiond.backends import open_archive
@@ -23,6 +24,7 @@ from fusiond.config import Settings, load_config
 from fusiond.engine.offline import decide
 from fusiond.history.export import stored_table
 from fusiond.keys import add_key
+from fusiond.limits import PRUNE_SECONDS
 from fusiond.policy.model_file import write_model
 from fusiond.policy.pools import POOLS
 from fusiond.policy.rules import RULES
@@ -33,6 +35,7 @@ from fusiond_client import Expert
 from fusiond_client.testing import ThrowawayDaemon
 from load import Load, Server, ask, dealer, measure, rate, server_of, serving, status, verify
 from rig import Nats, eventually, free_ports, program
+from waiting import send_all
 
 BATCHED = Load()
 SINGLE = Load(waves=1, batch=0, seconds=5)
@@ -96,6 +99,34 @@ def arrays():
             (_rate_through_publish_many(load), measure(load, "plain", messages)) for _ in range(3)
         ]
         yield f"{name}, beside the plain loop", _ratio(pairs)
+
+
+def pruning():
+    """Each daemon first takes more than the small limit allows, and is timed on as much again."""
+    load = replace(BATCHED, waves=16, seconds=0.5)
+    filling = replace(load, id_length=1).messages(sender="filling")
+    messages = load.messages()
+
+    def rate_and_bytes(megabytes: int) -> tuple[float, float]:
+        limited = replace(load, more_sections=f"[retention]\nobservation_megabytes = {megabytes}\n")
+        with serving(limited) as server:
+            send_all(server.endpoint, filling)
+            time.sleep(PRUNE_SECONDS + 1)
+            process = psutil.Process(server.pid)
+            written = process.io_counters().write_chars
+            cpu = server.cpu_seconds()
+            send_all(server.endpoint, messages)
+            time.sleep(PRUNE_SECONDS + 1)
+            written = process.io_counters().write_chars - written
+            return load.size / (server.cpu_seconds() - cpu), written / load.size
+
+    runs = np.array([[rate_and_bytes(40), rate_and_bytes(10_000)] for _ in range(3)])
+    limited, roomy = np.median(runs[:, :, 1], 0)
+    share = np.median(runs[:, 0, 0] / runs[:, 1, 0])
+    yield (
+        "Pruning at the size limit, of the rate with room to spare",
+        f"{share:.2f}, and {limited:.0f} bytes written for a row against {roomy:.0f}",
+    )
 
 
 def bytewax():

@@ -145,7 +145,7 @@ def _await_own_frames(line: Line, attempt: str, deadline: float) -> Conversation
                 raise UnreachableError(f"this visit's frames are not stored; {delivery.obstacle}")
             if now - began > _UNHURRIED_SECONDS:
                 delivery.hurry()
-            yield from pause(line.link, min(now + 0.001 + (now - began) / 4, deadline))
+            yield from pause(line.link, min(now + 0.001 + (now - began) / 10, deadline))
             line.discard_replies()
 
 

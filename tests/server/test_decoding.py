@@ -3,14 +3,17 @@
 import struct
 
 import msgpack
+import numpy as np
 import pytest
 
+from fusiond.columns.batch import Batch
 from fusiond.policy.routes import Routes
 from fusiond.policy.schema import Expert, Policy
 from fusiond.server import messages
 from fusiond.server.decoding import Flawed, decode_other
 from fusiond.server.messages import Refusal
 from fusiond.server.widths import Widths
+from one_round import tell_in_one_round
 from serving import site_for
 
 PEOPLE = '[fusion]\nclasses = ["ann", "bo", "cy"]\n[experts.face]\n'
@@ -102,3 +105,19 @@ def test_each_mistake_has_its_code(message, code, named):
         refusal = raised
     assert refusal.code == code
     assert named in refusal.message
+
+
+def test_observations_with_and_without_rarer_fields_keep_their_order_and_their_values():
+    row = {"expert": "face", "attempt": "door"}
+    messages = [
+        row | {"score": 0.1},
+        row | {"score": 0.2, "quality": 2.0},
+        row | {"score": 0.3},
+        row | {"score": [0.4, 0.5]},
+        row | {"score": 0.6, "quality": 6.0},
+    ]
+    with site_for() as site:
+        assert tell_in_one_round(site.connect(), *messages) == []
+        stored = Batch.join([entry.batch for entry in site.daemon._backend._store.entries()])
+    assert stored.score.tolist() == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
+    assert np.nan_to_num(stored.quality).tolist() == [0, 2, 0, 0, 0, 6]

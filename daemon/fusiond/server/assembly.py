@@ -1,7 +1,7 @@
 """Turns messages into the columns of one batch, and remembers which message each row came in.
 
 This is the hot path. Messages are only put on a list, and become columns a *run* at a time, while
-they are still in the processor's cache. A run holds either single observations or batches.
+they are still in the processor's cache. A run holds messages of one type.
 """
 
 import struct
@@ -24,10 +24,10 @@ from fusiond.server.messages import (
     LIST_FIELDS,
     NAME_FIELDS,
     Many,
-    Observe,
     Peer,
     Single,
     Source,
+    UsualSingle,
 )
 from fusiond.server.numbered import Numbered
 from fusiond.server.packed_lists import PackedLists
@@ -131,9 +131,9 @@ class Assembler:
     """Builds one batch from the messages between two commits, in their order of arrival."""
 
     def __init__(self) -> None:
-        # The open run. To add a single observation, append to these two lists. If batches came
-        # before it, call `end_run` first.
-        self.singles: list[Single] = []
+        # The open run. To add a single observation, append to these two lists. If batches or
+        # another type of single came before it, call `end_run` first.
+        self.singles: list[UsualSingle] = []
         self.sources: list[Source] = []
         self.ends = 0  # rows with `end`, in the runs so far
         self._batches: list[Many] = []
@@ -251,7 +251,9 @@ class Assembler:
             numbers.append(seqs[message] * MAX_BATCH_LENGTH + place)
         return interner.coded(np.concatenate(senders)), np.concatenate(numbers)
 
-    def _of_singles(self, singles: list[Single], sources: list[Source]) -> dict[str, Column]:
+    def _of_singles(
+        self, singles: Sequence[UsualSingle], sources: list[Source]
+    ) -> dict[str, Column]:
         return {name: self._column(name, values) for name, values in _fields(singles, sources)}
 
     def _of_batches(
@@ -339,10 +341,10 @@ def _end_to_end(lists: Iterable[Iterable[float]]) -> Floats:
 
 
 def _fields(
-    messages: list[Single] | list[Many], sources: list[Source]
+    messages: Sequence[UsualSingle | Many], sources: list[Source]
 ) -> Iterator[tuple[str, Sequence[Any]]]:
     """Each field that any message has, with its value in every message."""
-    names = Observe.__struct_fields__
+    names = messages[0].__struct_fields__
     # Slicing one long list is the quickest way to turn many rows into columns.
     end_to_end: list[Any] = reduce(iconcat, map(astuple, messages), [])
     for place, name in enumerate(names):

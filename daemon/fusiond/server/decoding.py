@@ -1,9 +1,9 @@
 """From a frame's bytes to a typed message, or to what is wrong with it. Nothing here has state.
 
 There are three ways through, from the fastest to the slowest. `decode_single` takes a sound single
-observation. Whatever it will not take goes to `decode_other`, which tries for a ping, a read or a
-sound batch. Only if that fails too is the frame read as a plain map, to find another request or to
-name each mistake.
+observation, and `decode_usual_single` takes most of those sooner. Whatever they will not take goes
+to `decode_other`, which tries for a ping, a read or a sound batch. Only if that fails too is the
+frame read as a plain map, to find another request or to name each mistake.
 Just after a batch another is likely, so `decode_batch` is tried before them all.
 """
 
@@ -27,6 +27,7 @@ from fusiond.server.messages import (
     Request,
     Seq,
     Single,
+    UsualSingle,
 )
 from fusiond.server.mistakes import convert
 from fusiond.server.numbered import Numbered
@@ -41,6 +42,7 @@ from fusiond_client.wire import (
 )
 
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+decode_usual_single = msgspec.msgpack.Decoder(UsualSingle).decode
 decode_single = msgspec.msgpack.Decoder(Single).decode
 
 _decode_many = msgspec.msgpack.Decoder(Many).decode

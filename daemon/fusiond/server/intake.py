@@ -4,7 +4,7 @@ frame -> decoding -> sequences -> assembly -> routing -> admission -> (the commi
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import islice
 
@@ -23,9 +23,19 @@ from fusiond.server.decoding import (
     decode_batch,
     decode_other,
     decode_single,
+    decode_usual_single,
 )
 from fusiond.server.delays import Delays
-from fusiond.server.messages import NO_POLICY, Many, Peer, Refusal, Request, Source
+from fusiond.server.messages import (
+    NO_POLICY,
+    Many,
+    Peer,
+    Refusal,
+    Request,
+    Single,
+    Source,
+    UsualSingle,
+)
 from fusiond.server.numbered import NameTables, Numbered
 from fusiond.server.rates import RateLimits
 from fusiond.server.replies import UNAVAILABLE, Errors, Reply
@@ -99,6 +109,7 @@ class Intake:
         taken = 0
         last_peer: Peer | None = None
         in_run_of_batches = False
+        decode: Callable[[bytes], UsualSingle] = decode_usual_single
         for taken, (peer, frame) in enumerate(islice(messages, limits.SHARE_MESSAGES), 1):  # noqa: B007
             if peer is not last_peer:
                 if last_peer and bool(last_peer[0]) != bool(peer[0]):
@@ -117,9 +128,11 @@ class Intake:
                 bytes_left -= max(0, self._take_batch(peer, batch) * row_bytes - size)
             else:
                 try:
-                    single = decode_single(frame) if size <= MAX_MESSAGE_BYTES else None
+                    single = decode(frame) if size <= MAX_MESSAGE_BYTES else None
                 except UNDECODABLE:
-                    single = None
+                    single = self._unusual_single(frame) if decode is decode_usual_single else None
+                    if single is not None:
+                        decode = decode_single
                 if single is None:
                     rows = self._take_other(peer, frame)
                     bytes_left -= max(0, rows * row_bytes - size)
@@ -147,6 +160,15 @@ class Intake:
         self.filled_a_share = bytes_left <= 0 or taken == limits.SHARE_MESSAGES
         self.messages += taken
         self.bytes += self.share_bytes - bytes_left
+
+    def _unusual_single(self, frame: bytes) -> Single | None:
+        """It begins a run of its own, and the rest of the share is decoded as it was."""
+        try:
+            single = decode_single(frame)
+        except UNDECODABLE:
+            return None
+        self._assembler.end_run()
+        return single
 
     def _key_may_send(self, peer: Peer, size: int) -> bool:
         if peer[0] == REMOVED:

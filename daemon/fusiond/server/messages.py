@@ -52,13 +52,8 @@ class Refusal(Exception):
         return {"error": self.code.value, "message": self.message}
 
 
-class Observe(
-    Struct,
-    Generic[_Text, _Claim, _Number, _Posterior, _Candidates, _Flag],
-    forbid_unknown_fields=True,
-    gc=False,
-):
-    """One observation (`Single`), or a batch of them (`Many`)."""
+class Usual(Struct, Generic[_Text, _Claim, _Number, _Flag], forbid_unknown_fields=True, gc=False):
+    """The fields that most observations keep to. Each further one costs time, even if absent."""
 
     expert: str
     attempt: _Text
@@ -68,6 +63,14 @@ class Observe(
     end: _Flag | None = None
     claim: _Claim | None = None
     time: _Number | None = None
+
+
+class Observe(
+    Usual[_Text, _Claim, _Number, _Flag],
+    Generic[_Text, _Claim, _Number, _Posterior, _Candidates, _Flag],
+):
+    """One observation (`Single`), or a batch of them (`Many`)."""
+
     density: _Number | None = None
     quality: _Number | None = None
     variance: _Number | None = None
@@ -81,6 +84,7 @@ class Observe(
     protocol: Literal[1] | None = None
 
 
+UsualSingle = Usual[str, str, float, bool]
 Single = Observe[str, str, float, list[float], Candidates, bool]
 Many = Observe[
     str | list[str] | Numbered,

@@ -23,9 +23,9 @@ _LULL_SECONDS = 0.001  # under load it gathers while messages come no further ap
 _GATHER_SECONDS = 0.025  # for this long at most,
 _SECONDS_PER_POLICY = 0.002  # and for this much longer for each further policy with rows,
 _MOST_FURTHER_SECONDS = 0.04  # since each has its own fixed cost in a commit
-# The same, while all are large batches that say `may_wait`, and nothing falls due.
-_UNHURRIED_LULL_SECONDS = 0.01
-_UNHURRIED_GATHER_SECONDS = 0.1
+_UNHURRIED_LULL_SECONDS = 0.01  # after large batches that say `may_wait`
+# While nothing falls due, and the senders are unhurried or have a backlog to work off anyway.
+_LONG_GATHER_SECONDS = 0.1
 # A visitor also waits for the commit that is under way, so this is small while doors are in use.
 _BRIEF_GATHER_SECONDS = 0.002
 _DOORS_IN_USE_SECONDS = 10.0
@@ -110,12 +110,7 @@ class Pacer:
         if has_visitors:
             self._caught_up |= not intake.filled_a_share
             return []
-        longest = _GATHER_SECONDS + self._further_seconds
-        if self.doors_in_use:
-            longest = _BRIEF_GATHER_SECONDS
-        elif intake.unhurried and now + _UNHURRIED_LULL_SECONDS < self._due:
-            longest = _UNHURRIED_GATHER_SECONDS
-        if not loaded or now - self.began > longest:
+        if not loaded or now - self.began > self._longest_gathering(intake, now):
             return []
         ready = self._wait(0)
         if ready:
@@ -125,6 +120,14 @@ class Pacer:
             return []
         is_unhurried = intake.unhurried and not self.doors_in_use
         return self._wait(_UNHURRIED_LULL_SECONDS if is_unhurried else _LULL_SECONDS)
+
+    def _longest_gathering(self, intake: Intake, now: float) -> float:
+        if self.doors_in_use:
+            return _BRIEF_GATHER_SECONDS
+        has_time = now + _UNHURRIED_LULL_SECONDS < self._due
+        if has_time and (intake.unhurried or not self._caught_up):
+            return _LONG_GATHER_SECONDS
+        return _GATHER_SECONDS + self._further_seconds
 
 
 def _is_loaded(intake: Intake) -> bool:
