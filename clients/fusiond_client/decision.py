@@ -42,9 +42,7 @@ class Decision:
     decided: Outcome
     _fields: dict[str, Any] = field(repr=False, compare=False)  # as they came over the wire
     _valid_until: float = field(repr=False, compare=False)  # by `local_now`
-    policy_prefix: str = field(
-        default="", repr=False, compare=False
-    )  # empty for the default policy
+    policy_prefix: str = field(default="", repr=False, compare=False)  # empty for the default one
 
     @classmethod
     def of(

@@ -203,6 +203,8 @@ class Daemon:
         self._monitor.refused(intake.errors.counts, intake.sequences.repeats)
         if committed:
             self._monitor.committed(submission.parts, committed, spent)
+        if not self._crowd.beat_seconds:
+            self._monitor.catch_up()
         self._follow_routes()
         for peer, request in intake.requests:
             if request.read is None:
@@ -323,7 +325,7 @@ class Daemon:
     def chores(self) -> None:
         self._next_chores = time.monotonic() + _CHORE_SECONDS
         self._refresh_keys()
-        self._readers.tidy(self._pacer.doors_in_use)
+        self._readers.tidy(visits_under_way=not self._permits.are_all_back)
         self._name_tables.sweep(self._clock.now())
         self._permits.trim(self._clock.now())
         self._crowd.count(self._clock.now())

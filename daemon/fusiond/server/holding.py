@@ -52,7 +52,7 @@ class Holding:
         keyring: Keyring,
         clock: Clock,
     ) -> None:
-        self.permits = permits
+        self._permits = permits
         self.due = math.inf  # when the held messages must be in, on the arrival clock
         self._wait = wait
         self._recall = recall
@@ -130,7 +130,7 @@ class Holding:
             self._held_peers.clear()
             self._held_rows.clear()
             self._held_ends.clear()
-            self.permits.forget_requests()
+            self._permits.forget_requests()
 
     def _sifted(self, messages: Messages) -> Iterator[Messages]:
         """The intake may stop at any message, so each is put in a queue before it is yielded."""
@@ -145,7 +145,7 @@ class Holding:
             if message is None:
                 return
             glance = self._place(message)
-            if glance.is_urgent and not (self.permits or self._held_ends or self._parked):
+            if glance.is_urgent and not (self._permits or self._held_ends or self._parked):
                 # No rule applies to the rest, so bulk work pays for one glance in each share.
                 yield chain(self._pass_on(), messages)
                 return
@@ -198,7 +198,7 @@ class Holding:
             return False
         peer, frame = message
         now = self._clock.now()
-        self.permits.request(peer, rows, now)
+        self._permits.request(peer, rows, now)
         if self._committing or len(self._held) >= limits.MAX_HELD_MESSAGES:
             return False
         if self._held_bytes + len(frame) > limits.MAX_HELD_BYTES:
@@ -236,9 +236,9 @@ class Holding:
 
     def _recalls(self, peer: Peer, glance: Glance) -> bool:
         """Rule 6. Returns whether this message has to wait for other sensors."""
-        if not self.permits or glance.expert is None or not glance.may_end:
+        if not self._permits or glance.expert is None or not glance.may_end:
             return False
-        holders = self.permits.end(peer, glance)
+        holders = self._permits.end(peer, glance)
         # A parked sensor has sent its own `end`, and all that it kept along with that.
         holders -= self._parked_peers
         for holder in holders:

@@ -57,9 +57,7 @@ class Readers:
         self.per_key = per_key
         self._cache = PageCache(backend)
         self._tickets = Tickets(backend, self._cache, hand_overs, clock)
-        self._epoch = secrets.token_hex(
-            4
-        )  # changes whenever decisions may have been erased or voided
+        self.begin_epoch()
         self._of_peer: dict[Peer, _Reading] = {}
         self._of_key: Counter[str] = Counter()
         # Each reading is either ready, to be served in turn, or parked under its prefixes.
@@ -108,12 +106,12 @@ class Readers:
         self.begin_epoch()
 
     def begin_epoch(self) -> None:
-        """Has readers that hold on to an accept read it again."""
+        """Decisions may have been erased or voided, so a reader has to read its accept again."""
         self._epoch = secrets.token_hex(4)
 
-    def tidy(self, doors_in_use: bool) -> None:
+    def tidy(self, *, visits_under_way: bool) -> None:
         self._tickets.trim()
-        if doors_in_use:
+        if visits_under_way:
             self._tickets.prepare()
         if self._parked and self._trouble():
             for reading in list(self._of_peer.values()):

@@ -26,7 +26,6 @@ log = logging.getLogger("fusiond")
 STALLED_SECONDS = 5.0
 _GAUGE_SECONDS = 1.0
 _FEW_ROWS = 2_000
-_MOST_UNCOUNTED = 8  # commits, as a visitor may have to wait while they are counted
 
 
 class _Commit(NamedTuple):
@@ -40,8 +39,8 @@ class _Commit(NamedTuple):
 class Monitor:
     """The loop writes these figures, and the thread that serves metrics reads them.
 
-    Small commits are counted later, several in a row, since most of the time goes on getting the
-    code back into the cache. Whoever wants the figures calls `catch_up` first.
+    Small commits are counted only by `catch_up`. That is cheaper for several in a row, since most
+    of the time goes on getting the code back into the cache.
     """
 
     def __init__(self, site: Site, clock: Clock, backend: Backend, sockets: Sockets) -> None:
@@ -101,8 +100,7 @@ class Monitor:
         offset = 0.0 if self.cluster else self._clock.wall_offset()
         commit = _Commit(admitted, committed.made_here, seconds, self._clock.now(), offset)
         self._uncounted.append(commit)
-        rows = sum(len(part.batch) for part in admitted)
-        if rows > _FEW_ROWS or len(self._uncounted) >= _MOST_UNCOUNTED:
+        if sum(len(part.batch) for part in admitted) > _FEW_ROWS:
             self.catch_up()
 
     def catch_up(self) -> None:
