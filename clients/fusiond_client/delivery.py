@@ -142,14 +142,15 @@ class Delivery(threading.Thread):
                 self.hurry()
                 self.progress.wait_for(lambda: self.rows_done >= goal or self.stopping, timeout)
                 if self.rows_done >= goal:
-                    # The process may end next, and then the window could never accept.
-                    seconds = _RETURN_SECONDS if timeout is None else min(timeout, _RETURN_SECONDS)
-                    self.progress.wait_for(
-                        lambda: not self._permit.is_out or self.stopping, seconds
-                    )
+                    self._await_permits_return(timeout)
             finally:
                 self._flushes -= 1
             return max(goal - self.rows_done, 0)
+
+    def _await_permits_return(self, timeout: float | None) -> None:
+        """The process may end next, and then the window could never accept."""
+        seconds = _RETURN_SECONDS if timeout is None else min(timeout, _RETURN_SECONDS)
+        self.progress.wait_for(lambda: not self._permit.is_out or self.stopping, seconds)
 
     def stop(self) -> None:
         self._refuse_more()
@@ -238,6 +239,14 @@ class Delivery(threading.Thread):
         is_time = self._permit.send_by(self.rows, now) <= now
         return self._permit.is_owed or (is_time and bool(self.rows))
 
+    def _wishes(self, block: Block) -> Message:
+        """The fields with which its message asks to wait, and for a permit."""
+        if not self._may_wait(block):
+            return {}
+        if block.ends or not block.is_of_one_visit:
+            return {"may_wait": True}
+        return {"may_wait": True, "permit": self._permit.request_for(block.attempts[0])}
+
     def _may_wait(self, block: Block) -> bool:
         if not self._link.may_wait or self._flushes or self.capacity < _LEAST_CAPACITY_TO_WAIT:
             return False
@@ -269,22 +278,18 @@ class Delivery(threading.Thread):
             if not self._waiting:
                 self._waiting.append(NO_ROWS)  # only to give the permit back
             block = self._waiting[0]
-            may_wait = not hurried and self._may_wait(block)
-            wishes: Message = {"may_wait": True} if may_wait else {}
-            asked_for = None
-            if may_wait and block.is_of_one_visit and not block.ends:
-                asked_for = block.attempts[0]
-                wishes["permit"] = self._permit.request_for(asked_for)
+            wishes = {} if hurried else self._wishes(block)
             message = self._fitting_message(block, wishes)
             self._waiting.popleft()
             if message:
                 self._unacked.append(block)
+                asked_for = block.attempts[0] if "permit" in wishes else None
                 self._permit.note_sent(self._next_seq, asked_for, local_now())
             elif len(block) > 1:
                 self._waiting.extendleft(reversed(block.parts(math.ceil(len(block) / 2))))
         if message:
             in_process.note_sent(block.attempts)
-            self._may_be_held = may_wait
+            self._may_be_held = "may_wait" in wishes
             self._send_message(message)
         elif len(block) == 1:
             self._report(RefusedError(Code.TOO_LARGE, "one observation is over 1 MiB", (None,)))

@@ -190,21 +190,10 @@ class Daemon:
 
         # Decisions go out first, since somebody is standing at a door.
         self._readers.serve(began + spent, self._pacer.seconds_for_readers(spent))
-        for peer, reply in intake.replies(committed is not None):
-            if "ack" in reply and not holding.is_recalling:
-                reply.update(self._permits.grant(peer, reply["ack"]))
-            self._sockets.send(peer, _encode(reply))
+        self._acknowledge(intake, committed is not None)
         holding.finish()
 
-        taken = submission.positions if committed else {}
-        self._delays.follow(taken, intake.sequences.to_resend)
-        harmless = self._widths.routes.shortest_max_age_seconds
-        self._delays.settle(self._sockets.local_drained and holding.is_empty, harmless)
-        self._monitor.refused(intake.errors.counts, intake.sequences.repeats)
-        if committed:
-            self._monitor.committed(submission.parts, committed, spent)
-        if not self._crowd.beat_seconds:
-            self._monitor.catch_up()
+        self._take_stock(intake, submission, committed, spent)
         self._follow_routes()
         for peer, request in intake.requests:
             if request.read is None:
@@ -213,6 +202,26 @@ class Daemon:
             self._backend.rest()
         except StoreError as error:
             self._store_failed(error)
+
+    def _acknowledge(self, intake: Intake, is_stored: bool) -> None:
+        for peer, reply in intake.replies(is_stored):
+            if "ack" in reply and not self._holding.is_recalling:
+                reply.update(self._permits.grant(peer, reply["ack"]))
+            self._sockets.send(peer, _encode(reply))
+
+    def _take_stock(
+        self, intake: Intake, submission: Submission, committed: Committed | None, spent: float
+    ) -> None:
+        """Of a round whose replies are out: who is behind, and the figures for monitoring."""
+        taken = submission.positions if committed else {}
+        self._delays.follow(taken, intake.sequences.to_resend)
+        harmless = self._widths.routes.shortest_max_age_seconds
+        self._delays.settle(self._sockets.local_drained and self._holding.is_empty, harmless)
+        self._monitor.refused(intake.errors.counts, intake.sequences.repeats)
+        if committed:
+            self._monitor.committed(submission.parts, committed, spent)
+        if not self._crowd.beat_seconds:
+            self._monitor.catch_up()
 
     def _submission(self, intake: Intake) -> Submission:
         """Held rows that are overdue count as of when they were due."""
