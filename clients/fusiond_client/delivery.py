@@ -22,7 +22,7 @@ from fusiond_client.batching import ATTEMPT_ITEM, NO_ROWS, ROW_ITEMS, Block, Row
 from fusiond_client.clock import local_now
 from fusiond_client.compact import NameTable
 from fusiond_client.errors import FusiondError, RefusedError
-from fusiond_client.lingering import Permit
+from fusiond_client.lingering import Permit, Stalls
 from fusiond_client.link import Link, Message
 from fusiond_client.wire import (
     MAX_BATCH_LENGTH,
@@ -79,7 +79,8 @@ class Delivery(threading.Thread):
         self._acked = 0  # the highest seq acknowledged
         self._sent = 0  # how many of `_unacked` are out on this connection
         self._tables = {field: NameTable() for field in NUMBERED_FIELDS}
-        self._permit = Permit()
+        self._stalls = Stalls()
+        self._permit = Permit(self._stalls)
         self._hurried = False  # somebody awaits the rows published so far
         self._flushes = 0  # that are waiting; `progress` guards it
         self._owes_answer = False  # to the daemon's recall
@@ -173,7 +174,7 @@ class Delivery(threading.Thread):
                 slept = self._wait()
                 self.receive()
                 now = local_now()
-                self._permit.note_stall(now - began - slept, now)
+                self._stalls.note(now - began - slept, now)
         except BaseException as error:
             self.failure = error
             log.exception("the thread that sends for %s has failed", self._shared["expert"])
@@ -243,7 +244,7 @@ class Delivery(threading.Thread):
         """The fields with which its message asks to wait, and for a permit."""
         if not self._may_wait(block):
             return {}
-        if block.ends or not block.is_of_one_visit:
+        if self._stalls.are_usual or block.ends or not block.is_of_one_visit:
             return {"may_wait": True}
         return {"may_wait": True, "permit": self._permit.request_for(block.attempts[0])}
 
@@ -422,6 +423,6 @@ class Delivery(threading.Thread):
             if self._disowned:
                 self._sender = secrets.token_hex(12)
                 self._acked = 0
-                self._permit = Permit()
+                self._permit = Permit(self._stalls)
                 self._move_on()
             self._disowned = not self._disowned

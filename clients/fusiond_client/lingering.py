@@ -16,23 +16,52 @@ MOST_ITEMS = MAX_LINGERING_ROWS * ROW_ITEMS
 
 _STALL_HALF_LIFE_SECONDS = 30.0
 _STALLS_ALLOWED_FOR = 2
+_WEIGHT_OF_LATEST_TURN = 0.25
+_MOST_USUAL_STALL_SECONDS = 0.02
+
+
+class Stalls:
+    """How late the sending thread runs, as beside a model that holds the interpreter's lock.
+
+    A permit that is given back late costs the visitor the accept. So a thread that is sometimes
+    late gives its permits back sooner, and one that is usually late asks for none.
+    """
+
+    def __init__(self) -> None:
+        self._usual_seconds = 0.0
+        self._worst_seconds = 0.0
+        self._noted = 0.0
+
+    def note(self, seconds: float, now: float) -> None:
+        """Call it for each turn of the thread."""
+        self._usual_seconds += _WEIGHT_OF_LATEST_TURN * (seconds - self._usual_seconds)
+        self._worst_seconds = max(seconds, self.worst_lately(now))
+        self._noted = now
+
+    @property
+    def are_usual(self) -> bool:
+        return self._usual_seconds > _MOST_USUAL_STALL_SECONDS
+
+    def worst_lately(self, now: float) -> float:
+        half_lives = max(now - self._noted, 0.0) / _STALL_HALF_LIFE_SECONDS
+        return self._worst_seconds * math.pow(0.5, half_lives)
 
 
 class Permit:
     """One sensor's, for one attempt at a time. Times are on the local clock."""
 
-    def __init__(self) -> None:
+    def __init__(self, stalls: Stalls) -> None:
+        self._stalls = stalls
         self.attempt: str | None = None  # whose frames may be kept just now
         self.is_out = False  # as far as the daemon may know
         self.is_owed = False  # it was dropped, and no message has said so yet
         self._until = -math.inf
         self._linger_seconds = 0.0
-        self._asked_for: str | None = None
-        self._was_granted = False
-        self._last_ask = 0
+        # A run of messages asks for one attempt's permit: the first anew, and the rest to renew it.
+        self._asked_for: str | None = None  # None between runs
+        self._was_granted = False  # at any point in this run
+        self._last_ask = 0  # its seq; the ack of any later message shows that the permit is back
         self._sent_at: dict[int, float] = {}  # by seq, of the messages that asked
-        self._stall_seconds = 0.0
-        self._stalled_at = 0.0
 
     def request_for(self, attempt: str) -> str:
         """What a message of this attempt's frames says in `permit`."""
@@ -61,7 +90,8 @@ class Permit:
         if "calm_seconds" in ack:
             self.attempt = self._asked_for
             self._was_granted = True
-            self._until = sent + ack["calm_seconds"] - _STALLS_ALLOWED_FOR * self._stall_at(sent)
+            allowance = _STALLS_ALLOWED_FOR * self._stalls.worst_lately(sent)
+            self._until = sent + ack["calm_seconds"] - allowance
             self._linger_seconds = ack["linger_seconds"]
         elif self._was_granted:
             self.drop()
@@ -76,20 +106,8 @@ class Permit:
         self._was_granted = False
         self._sent_at.clear()
 
-    def note_stall(self, seconds: float, now: float) -> None:
-        """The thread ran this late, as it does beside a model that holds the interpreter's lock.
-
-        It then gives its permits back sooner, since a late one costs the visitor the accept.
-        """
-        self._stall_seconds = max(seconds, self._stall_at(now))
-        self._stalled_at = now
-
-    def _stall_at(self, now: float) -> float:
-        half_lives = max(now - self._stalled_at, 0.0) / _STALL_HALF_LIFE_SECONDS
-        return self._stall_seconds * math.pow(0.5, half_lives)
-
     def send_by(self, rows: Rows, now: float) -> float:
-        """When these rows must go, or any that are captured from now on."""
+        """When these rows must go, or any captured from now on. Drops a permit that has ended."""
         if self.attempt is not None and now >= self._until:
             self.drop()
         if self.attempt is None or len(rows) >= MOST_ITEMS:

@@ -191,7 +191,7 @@ def test_an_end_waits_only_a_moment_for_a_sensor_that_is_lost():
         controller.send(end=True)
         assert face.connection.receive() == {"recall": True}
         assert observations(site) == []
-        site.advance(0.11)
+        site.advance(0.41)
         assert observations(site) == [2]
 
 

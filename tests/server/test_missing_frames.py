@@ -92,7 +92,7 @@ def test_another_sensors_end_does_not_accept_in_place_of_one_that_is_lost():
         controller = site.connect()
         controller.send({"expert": "face", "attempt": "door", "end": True})
         assert face.connection.receive() == {"recall": True}
-        site.advance(0.11)
+        site.advance(0.41)
         assert reasons(site) == ["frames_missing"]
 
 
@@ -136,11 +136,15 @@ def test_the_next_visitor_does_not_pay_for_a_lost_sensor():
 def test_no_session_begins_while_frames_are_missing():
     with site_for(SLIDING) as site:
         face = Sensor(site)
+        face.tell(attempt="door", score=0.1)
+        site.advance(2.5)
+        face.tell(attempt="door", score=0.9)
+        site.advance(0.6)
         assert face.ask()
-        site.advance(1.01)
+        site.advance(1)
         face.give_back()
         site.advance(1)
-        assert reasons(site) == ["frames_missing", "above_threshold"]
+        assert reasons(site)[2:] == ["below_threshold", "frames_missing", "above_threshold"]
 
 
 @pytest.mark.parametrize(
@@ -159,9 +163,60 @@ def test_a_session_outlasts_a_hiccup_but_not_a_lost_sensor(returns, reason):
         assert reasons(site) == ["above_threshold", "above_threshold", reason]
 
 
+@pytest.mark.parametrize("killed", ["sensor", "daemon"])
+def test_frames_that_outlive_their_window_accept_in_no_other(killed):
+    with site_for(FACE) as site:
+        face = Sensor(site)
+        assert face.ask(0.1)
+        captured = site.wall + 2
+        if killed == "daemon":
+            site.restart(downtime=4.5)
+            face.connection = site.connect()
+        else:
+            site.advance(4.5)
+        face.tell(attempt="door", score=0.9, time=captured, end=True)
+        assert reasons(site) == ["below_threshold", "late"]
+
+
+def test_nor_do_frames_whose_window_another_sensor_has_ended():
+    with site_for(FACE) as site:
+        face = Sensor(site)
+        assert face.ask(0.1)
+        captured = site.wall + 0.1
+        controller = site.connect()
+        controller.send({"expert": "face", "attempt": "door", "end": True})
+        assert face.connection.receive() == {"recall": True}
+        site.advance(0.41)
+        site.advance(1.5)
+        face.tell(attempt="door", score=0.9, time=captured, end=True)
+        assert reasons(site) == ["below_threshold", "late"]
+
+
+def test_a_late_sensors_new_frames_are_as_good_as_any():
+    with site_for(FACE) as site:
+        face = Sensor(site)
+        assert face.ask(0.1)
+        site.advance(4.5)
+        face.tell(attempt="door", score=0.9, time=site.wall - 0.5, end=True)
+        assert reasons(site) == ["below_threshold", "above_threshold"]
+
+
+def test_kept_frames_that_are_refused_as_stale_stay_missing():
+    with site_for("[window]\nseconds = 8.0\n" + FACE) as site:
+        face = Sensor(site)
+        assert face.ask()
+        kept = {"seq": 2, "attempt": "door", "score": 0.1, "time": site.wall}
+        site.advance(6)
+        assert face.connection.tell(face.envelope | kept)[0]["error"] == "stale"
+        site.advance(2)
+        assert reasons(site) == ["frames_missing"]
+
+
 def test_a_shadow_cannot_hold_up_an_accept():
     with site_for(SLIDING + '[experts.trial]\nrole = "shadow"\n') as site:
         Sensor(site).tell(attempt="door", score=0.9)
+        site.advance(1.01)
+        assert Sensor(site).ask()
         assert not Sensor(site, "trial").ask()
 
 
@@ -186,11 +241,24 @@ def test_a_client_gives_its_permit_back_though_it_has_kept_nothing():
 def test_a_client_that_stalls_gives_its_permit_back_sooner():
     with wired(FACE) as wire:
         face = wire.sensor("face")
-        face._delivery._permit.note_stall(0.5, wire.site.since_boot)
+        for seconds in (0.5, *[0.0] * 20):
+            face._delivery._stalls.note(seconds, wire.site.since_boot)
         face.publish("door", 0.9)
+        wire.settle()
+        assert face._delivery._permit.is_out
         for _ in range(110):
             wire.step()
         assert not face._delivery._permit.is_out
+
+
+def test_a_client_that_usually_stalls_asks_for_no_permit():
+    with wired(FACE) as wire:
+        face = wire.sensor("face")
+        for _ in range(3):
+            face._delivery._stalls.note(0.1, wire.site.since_boot)
+        face.publish("door", 0.9)
+        wire.settle()
+        assert (face.pending, face._delivery._permit.attempt) == (0, None)
 
 
 SCRIPT = """

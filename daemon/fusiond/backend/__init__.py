@@ -9,6 +9,6 @@ Public names, by module:
   new_store_id
 - locking: Locking, ShutOut, list_shut_out
 - retention: Allowance, Allowances, Horizon
-- senders: SenderId, Senders, longest_max_age, remembered_seconds
+- senders: SenderId, Senders, longest_max_age, remembered_seconds, sender_name
 - witness: Progress, Witness, id_after_any_issued
 """

@@ -45,6 +45,7 @@ class Submission:
     # take them past their deadline. Deadlines after it wait for the next commit.
     arrived_by: float = math.inf
     returning: Collection[SenderId] = ()  # those in `positions` that now keep no frames back
+    too_slow: Collection[SenderId] = ()  # those that had frames refused as stale
     rows_judged: int = ROUND_ROWS_JUDGED  # about; what else is due waits for the next commit
 
 
@@ -53,7 +54,7 @@ class KeptFrames(NamedTuple):
 
     window: int  # its number
     due: float  # they must arrive before this
-    missed_until: float  # if they do not, the window lacks them whenever it is judged up to here
+    matters_until: float  # if they do not, they can be missed, or turn up, until then
 
 
 class Issued(NamedTuple):

@@ -13,6 +13,11 @@ from fusiond.policy.routes import Routes
 SenderId = tuple[str, str]  # key, or "" on a local socket, and sender
 
 
+def sender_name(sender: SenderId) -> str:
+    """As one text, for the provenance of rows."""
+    return "/".join(sender)
+
+
 def remembered_seconds(routes: Routes) -> float:
     """How long an idle sender's position is kept, where there is room."""
     return max(SENDER_IDLE_SECONDS, _stale_seconds(routes))

@@ -138,6 +138,11 @@ class Engine:
             return None
         return windows.outlook(slot, instant)
 
+    def is_open(self, window: int) -> bool:
+        """By its number."""
+        windows = self._windows
+        return bool((windows.due[windows.serial == window] < NEVER).any())
+
     def sweep(self, now: float) -> None:
         """Give back memory while no step is needed. No decision depends on it."""
         self._windows.sweep(round(now * 1e6))

@@ -71,12 +71,13 @@ class SlidingWindows(Windows):
         due = self.due.item(slot)
         # Unless the length is a whole number of hops, later hops begin to reach between two hops.
         next_start = now + self.hop - (now + self.length - due) % self.hop
+        last_outcome = self.last_outcome.item(slot)
         return Outlook(
             window=self.serial.item(slot),
             until=min(due, next_start) / 1e6,
             rows=self.arena.size.item(slot),
             unended=frozenset(),
-            stands_accepted=self.last_outcome.item(slot) == ACCEPT,
+            last_outcome=None if last_outcome < 0 else last_outcome,
         )
 
     def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:

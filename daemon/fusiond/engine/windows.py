@@ -45,7 +45,7 @@ class Outlook(NamedTuple):
     until: float  # in seconds: rows that arrive at any time before it fall in the same decisions
     rows: int  # that it holds
     unended: frozenset[str]  # the experts whose `end` it still awaits
-    stands_accepted: bool = False  # it slides, and its last hop accepted
+    last_outcome: int | None = None  # if it slides, and has had a hop
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import astuple
 
+from fusiond.backend.senders import sender_name
 from fusiond.columns.arrays import Bools, Column, Floats, Ints, starts_of
 from fusiond.columns.batch import Batch, Coded
 from fusiond.server.messages import (
@@ -212,8 +213,8 @@ class Assembler:
     def peers(self) -> set[Peer]:
         return {source.peer for run in self._runs for source in run.sources}
 
-    def messages_of(self, rows: Bools) -> Iterator[tuple[Peer, int | None, list[int]]]:
-        """The peer and seq of each message with some of these rows, and their places in it."""
+    def messages_of(self, rows: Bools) -> Iterator[tuple[Source, int | None, list[int]]]:
+        """The source and seq of each message with some of these rows, and their places in it."""
         start = 0
         for run in self._runs:
             own = rows[start : start + run.length]
@@ -225,7 +226,7 @@ class Assembler:
             for message, place in zip(messages[own].tolist(), places[own].tolist(), strict=True):
                 places_in[message].append(place)
             for message, listed in places_in.items():
-                yield run.sources[message].peer, run.seqs[message], listed if run.sizes else []
+                yield run.sources[message], run.seqs[message], listed if run.sizes else []
 
     def senders_of_rows(self) -> Iterator[tuple[Source, int]]:
         """Each row's source and seq, or 0 for none."""
@@ -389,4 +390,4 @@ def _numbers(values: Sequence[float | None]) -> Floats:
 
 
 def _sender_name(source: Source) -> str | None:
-    return None if source.sender is None else f"{source.peer[0]}/{source.sender}"
+    return None if source.sender is None else sender_name((source.peer[0], source.sender))

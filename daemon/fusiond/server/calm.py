@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from fusiond.backend.interface import Backend, KeptFrames
+from fusiond.columns.decisions import ACCEPT
 from fusiond.keys import Keyring, covers
 from fusiond.policy.schema import Policy
 from fusiond_client.wire import MAX_LINGERING_ROWS
@@ -57,12 +58,14 @@ class Calms:
         longest_wait = window.max_age_seconds * _SHARE_OF_MAX_AGE
         if window.kind == "attempt":
             permit_until = until - _DEADLINE_MARGIN_SECONDS
-            kept = KeptFrames(outlook.window, until, until)
+            kept = KeptFrames(outlook.window, until, until + window.max_age_seconds)
             return Calm(until, longest_wait, room, outlook.unended, permit_until, kept)
-        # A shadow has no say, so it must not be able to hold up an accept.
-        is_shadow = policy.experts[expert].role == "shadow"
-        permit_until = -math.inf if is_shadow else until - _HOP_MARGIN_SECONDS
-        due = until + _HICCUP_SECONDS if outlook.stands_accepted else until
+        permit_until = until - _HOP_MARGIN_SECONDS
+        # A shadow has no say, so it must not be able to hold up an accept. And a sensor needs the
+        # first hop to find out whether it is quick enough for so short a margin.
+        if policy.experts[expert].role == "shadow" or outlook.last_outcome is None:
+            permit_until = -math.inf
+        due = until + _HICCUP_SECONDS if outlook.last_outcome == ACCEPT else until
         kept = KeptFrames(outlook.window, due, until + window.seconds)
         return Calm(until, longest_wait, room, None, permit_until, kept)
 

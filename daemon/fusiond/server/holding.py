@@ -36,7 +36,7 @@ from fusiond.server.sockets import REMOVED, Messages
 _Message = tuple[Peer, bytes]
 
 _JUST_BEFORE_SECONDS = 0.001
-_RECALL_SECONDS = 0.1  # for a sensor to answer, after which it counts as lost
+_RECALL_SECONDS = 0.4  # for a sensor to answer, after which it counts as lost
 
 
 class Holding:

@@ -257,11 +257,14 @@ class Intake:
             if len(batch):
                 provenance = partial(self._assembler.provenance, places)
                 parts.append(RoutedRows(route.name, batch, provenance))
+        too_slow = set()
         for (code, message), rows in refused.items():
             details = {"time": wall} if code == Code.STALE else {}
-            for peer, seq, listed in self._assembler.messages_of(rows):
-                self.errors.refuse(peer, Refusal(code, message), seq, listed, **details)
-        return Submission(parts=parts, positions=positions, wall=wall, arrived_by=arrived_by)
+            for source, seq, listed in self._assembler.messages_of(rows):
+                self.errors.refuse(source.peer, Refusal(code, message), seq, listed, **details)
+                if code == Code.STALE and source.sender is not None:
+                    too_slow.add((source.peer[0], source.sender))
+        return Submission(parts, positions, wall, arrived_by, too_slow=too_slow)
 
     def _waited(self, rows: int, delays: Delays) -> Floats | None:
         """How long each row may have waited, where that is too long. NaN for the others."""

@@ -19,6 +19,7 @@ from fusiond.backend.retention import Allowances
 from fusiond.backend.senders import SenderId, Senders, longest_max_age
 from fusiond.backend.witness import Progress, Witness
 from fusiond.columns.arrays import Floats
+from fusiond.columns.batch import Batch
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
 from fusiond.engine.engine import Engine
@@ -30,6 +31,7 @@ from fusiond.standalone.disk import hold_what_is_left, room_to_grow
 from fusiond.standalone.keepers import Keepers
 from fusiond.standalone.resumption import resume
 from fusiond.standalone.store import Head, Pruning, SqliteStore
+from fusiond.standalone.strays import with_strays_too_old
 from fusiond.standalone.upkeep import Upkeep
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.lockout import Changes, Lockouts
@@ -266,10 +268,12 @@ class StandaloneBackend:
     ) -> Committed:
         """With new `locks`, or `clearing` a name's lockout."""
         clock = self._clock
-        batches = {part.route: part.batch for part in submission.parts}
         first_id = self._sequencer.next_id
         now = clock.now()
         instant = min(now, submission.arrived_by)
+        batches = self._batches_of(submission, instant)
+        for sender in submission.too_slow:
+            self._keepers.give_up(sender)
         commit = self._sequencer.advance(
             instant,
             clock.wall_offset(),
@@ -303,6 +307,21 @@ class StandaloneBackend:
         self._offsets.note(first_id, commit.wall_offset)
         self._usage_changed()
         return Committed(list(map(self._issued, commit.groups)), commit.groups, commit.late_rows)
+
+    def _batches_of(self, submission: Submission, now: float) -> dict[str, Batch]:
+        """By route."""
+        closed_seconds_ago = {
+            sender: max(now - kept.due, 0.0)
+            for sender, kept in self._keepers.missed(now, submission.positions).items()
+            if now >= kept.due or not self._sequencer.is_open(kept.window)
+        }
+        if not closed_seconds_ago:
+            return {part.route: part.batch for part in submission.parts}
+        windows = {route.name: route.policy.window for route in self.routes}
+        return {
+            part.route: with_strays_too_old(part, windows[part.route], closed_seconds_ago)
+            for part in submission.parts
+        }
 
     def _issued(self, decisions: Decisions) -> Issued:
         offset = self._offsets.at(int(decisions.id[0]))

@@ -46,7 +46,7 @@ class Keepers:
         self._slots = len(stored) // _SLOT.size
         self._free: list[int] = []
         self._keepers: dict[bytes, _Keeper] = {}
-        self._too_late: list[_Keeper] = []  # they answered, but after their windows fell due
+        self._too_late: list[_Keeper] = []  # they answered, but too late for their windows
         self._next_due = math.inf  # or earlier
         for slot in range(self._slots):
             digest, *fields = _SLOT.unpack_from(stored, slot * _SLOT.size)
@@ -83,6 +83,22 @@ class Keepers:
         if _digest(sender) in self._keepers:
             self._awaited.add(_digest(sender))
 
+    def give_up(self, sender: SenderId) -> None:
+        """Some of its frames were refused for their age, so its window will never have them."""
+        digest = _digest(sender)
+        if digest in self._keepers:
+            self._awaited.discard(digest)
+            self._too_late.append(self._keepers.pop(digest))
+
+    def missed(self, now: float, senders: Collection[SenderId]) -> dict[SenderId, KeptFrames]:
+        """Of these, the ones that are overdue or were recalled."""
+        if now >= self._next_due:
+            self._await_the_overdue(now)
+        if not self._awaited:
+            return {}
+        missed = (sender for sender in senders if _digest(sender) in self._awaited)
+        return {sender: self._keepers[_digest(sender)].frames for sender in missed}
+
     def incomplete(self, now: float, returning: Collection[SenderId]) -> list[int]:
         """The windows that lack frames at this commit, in which those senders give permits back."""
         if now >= self._next_due:
@@ -106,7 +122,7 @@ class Keepers:
                 self._release(keeper)
             else:
                 # Judging may be running behind, and all that fell due so far lacks its frames.
-                keeper.frames = keeper.frames._replace(missed_until=now)
+                keeper.frames = keeper.frames._replace(matters_until=now)
                 self._too_late.append(keeper)
         if self._awaited or self._too_late:
             self._drop_the_lapsed(judged_until)
@@ -121,13 +137,13 @@ class Keepers:
 
     def _drop_the_lapsed(self, judged_until: float) -> None:
         for digest in list(self._awaited):
-            if self._keepers[digest].frames.missed_until <= judged_until:
+            if self._keepers[digest].frames.matters_until <= judged_until:
                 self._awaited.remove(digest)
                 self._release(self._keepers.pop(digest))
         too_late = self._too_late
         self._too_late = []
         for keeper in too_late:
-            if keeper.frames.missed_until <= judged_until:
+            if keeper.frames.matters_until <= judged_until:
                 self._release(keeper)
             else:
                 self._too_late.append(keeper)

@@ -94,6 +94,9 @@ class Sequencer:
             return None
         return self.engines[route.name].outlook(attempt, now)
 
+    def is_open(self, window: int) -> bool:
+        return any(engine.is_open(window) for engine in self.engines.values())
+
     def sweep(self, now: float) -> None:
         for engine in self.engines.values():
             engine.sweep(now)
