@@ -244,7 +244,7 @@ class Delivery(threading.Thread):
         """The fields with which its message asks to wait, and for a permit."""
         if not self._may_wait(block):
             return {}
-        if self._stalls.are_usual or block.ends or not block.is_of_one_visit:
+        if block.ends or not block.is_of_one_visit or self._permit.is_futile(local_now()):
             return {"may_wait": True}
         return {"may_wait": True, "permit": self._permit.request_for(block.attempts[0])}
 

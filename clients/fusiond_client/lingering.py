@@ -24,7 +24,7 @@ class Stalls:
     """How late the sending thread runs, as beside a model that holds the interpreter's lock.
 
     A permit that is given back late costs the visitor the accept. So a thread that is sometimes
-    late gives its permits back sooner, and one that is usually late asks for none.
+    late gives its permits back sooner, and one that is usually too late for any asks for none.
     """
 
     def __init__(self) -> None:
@@ -57,11 +57,17 @@ class Permit:
         self.is_owed = False  # it was dropped, and no message has said so yet
         self._until = -math.inf
         self._linger_seconds = 0.0
+        self._longest_seconds = 0.0  # of any permit so far
         # A run of messages asks for one attempt's permit: the first anew, and the rest to renew it.
         self._asked_for: str | None = None  # None between runs
         self._was_granted = False  # at any point in this run
         self._last_ask = 0  # its seq; the ack of any later message shows that the permit is back
         self._sent_at: dict[int, float] = {}  # by seq, of the messages that asked
+
+    def is_futile(self, now: float) -> bool:
+        """A machine that is only overloaded must go on asking, or it would have more to send."""
+        allowance = _STALLS_ALLOWED_FOR * self._stalls.worst_lately(now)
+        return self._stalls.are_usual and 0 < self._longest_seconds <= allowance
 
     def request_for(self, attempt: str) -> str:
         """What a message of this attempt's frames says in `permit`."""
@@ -90,6 +96,7 @@ class Permit:
         if "calm_seconds" in ack:
             self.attempt = self._asked_for
             self._was_granted = True
+            self._longest_seconds = max(self._longest_seconds, ack["calm_seconds"])
             allowance = _STALLS_ALLOWED_FOR * self._stalls.worst_lately(sent)
             self._until = sent + ack["calm_seconds"] - allowance
             self._linger_seconds = ack["linger_seconds"]

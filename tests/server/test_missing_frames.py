@@ -251,14 +251,17 @@ def test_a_client_that_stalls_gives_its_permit_back_sooner():
         assert not face._delivery._permit.is_out
 
 
-def test_a_client_that_usually_stalls_asks_for_no_permit():
+@pytest.mark.parametrize(("stall", "keeps"), [(0.1, True), (2.0, False)])
+def test_a_client_that_usually_stalls_asks_only_for_permits_that_it_can_use(stall, keeps):
     with wired(FACE) as wire:
         face = wire.sensor("face")
-        for _ in range(3):
-            face._delivery._stalls.note(0.1, wire.site.since_boot)
-        face.publish("door", 0.9)
+        face.publish("front", 0.9)
         wire.settle()
-        assert (face.pending, face._delivery._permit.attempt) == (0, None)
+        for _ in range(3):
+            face._delivery._stalls.note(stall, wire.site.since_boot)
+        face.publish("back", 0.9)
+        face._delivery.send()
+        assert (face._delivery._permit.request_for("back") == "renew") == keeps
 
 
 SCRIPT = """
