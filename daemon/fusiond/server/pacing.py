@@ -29,6 +29,7 @@ _LONG_GATHER_SECONDS = 0.1
 # A visitor also waits for the commit that is under way, so this is small while doors are in use.
 _BRIEF_GATHER_SECONDS = 0.002
 _DOORS_IN_USE_SECONDS = 10.0
+_BEATS_FOR_A_COSTLY_COMMIT = 12
 _READERS_SHARE = 0.1  # of the time, while observations are waiting
 
 
@@ -88,6 +89,8 @@ class Pacer:
         `policies` is how many have rows in this commit, and so most likely in the next.
         """
         self._further_seconds = min((policies - 1) * _SECONDS_PER_POLICY, _MOST_FURTHER_SECONDS)
+        if seconds:
+            seconds = max(seconds, _BEATS_FOR_A_COSTLY_COMMIT * self._crowd.beat_seconds)
         self._next_commit = time.monotonic() + seconds
 
     def seconds_for_readers(self, spent_seconds: float) -> float:
@@ -102,7 +105,7 @@ class Pacer:
         if has_visitors or intake.has_door_frames:
             self._last_visitor = now
         if early > 0 and intake.observations:
-            if loaded:
+            if loaded and (intake.filled_a_share or not self._crowd.beat_seconds):
                 return self._wait(early)
             # One sleep costs less than waking for each message of a trickle.
             time.sleep(early)
