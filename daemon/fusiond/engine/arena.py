@@ -75,27 +75,37 @@ class Arena:
         if cramped.any():
             self._move(slots[cramped], needed[cramped])
         index = ranges(self.start[slots] + held, sizes)
-        for name in self._given:
-            self._make_way(name, slots, sizes, columns.get(name), index)
-        for name, column in columns.items():
-            self.columns[name][index] = column
+        for name, column in self.columns.items():
+            if name in _OF_EVERY_ROW:
+                column[index] = columns[name]
+            else:
+                self._write_where_given(name, slots, sizes, columns.get(name), index)
         self.size[slots] = needed
 
-    def _make_way(
+    def _write_where_given(
         self, name: str, slots: Ints, sizes: Ints, new: Column | None, index: Ints
     ) -> None:
-        """In the slots that give this column, make absent each row that does not."""
         column = self.columns[name]
         given = self._given[name][slots]
-        if new is None:
-            if given.any():
-                column[index[given.repeat(sizes)]] = _absent(column)
-        elif not given.all():
-            beginning = slots[np.logical_or.reduceat(_gives(new), starts_of(sizes)) & ~given]
-            self._given[name][beginning] = True
-            held = self.size[beginning]
-            if np.count_nonzero(held):
-                column[ranges(self.start[beginning], held)] = _absent(column)
+        giving = np.count_nonzero(given)
+        if new is not None and giving < len(slots):
+            begins = np.logical_or.reduceat(_gives(new), starts_of(sizes)) & ~given
+            self._begin_giving(name, slots[begins])
+            given |= begins
+            giving = np.count_nonzero(given)
+        if giving == len(slots):
+            column[index] = _absent(column) if new is None else new
+        elif giving:
+            rows = given.repeat(sizes)
+            column[index[rows]] = _absent(column) if new is None else new[rows]
+
+    def _begin_giving(self, name: str, slots: Ints) -> None:
+        """The rows that they hold already do not give it."""
+        self._given[name][slots] = True
+        held = self.size[slots]
+        if np.count_nonzero(held):
+            column = self.columns[name]
+            column[ranges(self.start[slots], held)] = _absent(column)
 
     def _fitted(self, name: str, column: Column) -> Column:
         """Lists differ in length. Their column is as wide as the longest that it has held."""
@@ -187,8 +197,12 @@ class Arena:
             source = ranges(self.start[slots], held)
             target = ranges(blocks, held)
             for name, column in self.columns.items():
-                if name in _OF_EVERY_ROW or self.any_gives(slots, name):
+                given = None if name in _OF_EVERY_ROW else self._given[name][slots]
+                if given is None or given.all():
                     column[target] = column.take(source, axis=0)
+                elif given.any():
+                    rows = given.repeat(held)
+                    column[target[rows]] = column.take(source[rows], axis=0)
         self._release(slots)
         self._block[slots] = blocks
         self.start[slots] = blocks

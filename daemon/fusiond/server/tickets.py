@@ -18,19 +18,18 @@ when it expired uncollected, and when it rests on frames from before the caller'
 """
 
 import math
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import repeat
 
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Backend, RoutedRows
-from fusiond.columns.arrays import Ints, Objects
 from fusiond.columns.decisions import ACCEPT, Reason
-from fusiond.limits import LOOK_BACK_SECONDS, MAX_RECENT_DECISIONS
+from fusiond.limits import LOOK_BACK_SECONDS
 from fusiond.policy.schema import Window
 from fusiond.server.decision_cache import Page, PageCache
 from fusiond.server.hand_overs import HandOvers
+from fusiond.server.newest import NewestDecisions
 from fusiond.server.recent_rows import RecentRows, Row
 from fusiond.server.succession import Decided, is_superseded
 
@@ -38,7 +37,6 @@ _ROUNDING_SECONDS = 1e-5
 _OVERSTATED_SECONDS = 0.25  # by how much a cluster may overstate a decision's age
 _CAPTURE_DOUBT_SECONDS = 0.5  # a sensor in doubt of the daemon's clock stamps its frames early
 _RESTART_SECONDS = 5.0  # how long a restart may take for its last decisions to be found
-_PAGE_OVERHEAD_DECISIONS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,57 +73,6 @@ class _Last:
         return any(row.scored and row.arrived > self.decided.time for row in self.rows)
 
 
-@dataclass(frozen=True, slots=True)
-class _Listing:
-    """What the index keeps of a page."""
-
-    attempts: Objects
-    positions: Ints
-    published: float
-
-
-class _Newest:
-    """Each recent attempt's newest decision. Pages are indexed only once somebody asks."""
-
-    def __init__(self) -> None:
-        self._indexed: deque[_Listing] = deque()
-        self._waiting: deque[_Listing] = deque()
-        self._size = 0
-        self._newest: dict[str, tuple[int, float]] = {}  # position, and when it was published
-
-    def add(self, listing: _Listing) -> None:
-        self._waiting.append(listing)
-        self._size += len(listing.positions) + _PAGE_OVERHEAD_DECISIONS
-
-    def trim(self, now: float) -> None:
-        while self._indexed or self._waiting:
-            queue = self._indexed or self._waiting
-            oldest = queue[0]
-            if self._size <= MAX_RECENT_DECISIONS and oldest.published > now - LOOK_BACK_SECONDS:
-                return
-            queue.popleft()
-            self._size -= len(oldest.positions) + _PAGE_OVERHEAD_DECISIONS
-            if queue is self._indexed:
-                self._unindex(oldest)
-
-    def _unindex(self, listing: _Listing) -> None:
-        last = int(listing.positions[-1])
-        for attempt in listing.attempts.tolist():
-            if attempt in self._newest and self._newest[attempt][0] <= last:
-                del self._newest[attempt]
-
-    def of(self, attempt: str) -> tuple[int, float] | None:
-        self.index()
-        return self._newest.get(attempt)
-
-    def index(self) -> None:
-        while self._waiting:
-            listing = self._waiting.popleft()
-            places = zip(listing.positions.tolist(), repeat(listing.published))
-            self._newest.update(zip(listing.attempts.tolist(), places, strict=True))
-            self._indexed.append(listing)
-
-
 def _earliest_evidence(rows: list[Row], opened: float, decided: float) -> float:
     began = opened
     for row in rows:
@@ -153,7 +100,7 @@ class Tickets:
         self._hand_overs = hand_overs
         self._clock = clock
         self._rows = RecentRows(clock.since_boot())
-        self._newest = _Newest()
+        self._newest = NewestDecisions()
         # By key and position: the ticket that has had the decision, and when. Oldest first.
         self._holders: OrderedDict[tuple[str, int], tuple[str, float]] = OrderedDict()
         # By attempt: its newest decision's position when its visit was ended, and when that was.
@@ -167,7 +114,7 @@ class Tickets:
 
     def publish(self, page: Page) -> None:
         now = self._clock.since_boot()
-        self._newest.add(_Listing(page.decisions.attempt, page.issued.positions, now))
+        self._newest.add(page.decisions.attempt, page.issued.positions, now)
         self._newest.trim(now)
 
     def forget_decisions(self) -> None:
