@@ -36,6 +36,10 @@ from fusiond_client.wire import (
 log = logging.getLogger("fusiond_client")
 
 HEARTBEAT_SECONDS = 2.0
+# Frames show that a sensor is alive too. It then pings only to keep the daemon's time, which it
+# trusts for five seconds: with the first frames after so long, or else alone.
+_HEARTBEAT_WITH_FRAMES_SECONDS = 3.5
+_LATEST_HEARTBEAT_SECONDS = 4.7
 _BUSY_PAUSE_SECONDS = 0.05
 _UNAVAILABLE_PAUSE_SECONDS = 0.2
 _RETURN_SECONDS = 1.0  # that a flush waits to give a permit back, once its rows are stored
@@ -89,6 +93,7 @@ class Delivery(threading.Thread):
         self._disowned = False
         self._resume_at = 0.0
         self._next_heartbeat = 0.0
+        self._last_heartbeat = -math.inf
         # Up to a second more, so that sensors that start together do not stay in step.
         self._heartbeat_seconds = HEARTBEAT_SECONDS + secrets.randbelow(1000) / 1000
         self._awaiting_since: float | None = local_now()
@@ -189,6 +194,7 @@ class Delivery(threading.Thread):
             return
         self._resume_at = 0.0
         if now >= self._next_heartbeat:
+            self._last_heartbeat = now
             self._next_heartbeat = now + self._heartbeat_seconds
             self._link.ping(expert=self._shared["expert"])
             self._awaiting_since = self._awaiting_since or now
@@ -341,7 +347,7 @@ class Delivery(threading.Thread):
             until = self._resume_at or self._next_heartbeat
         if self.asleep and self.lingering_on is not None:
             # A heartbeat that falls due meanwhile goes with the frames, and wakes the daemon once.
-            until = send_by
+            until = min(send_by, self._last_heartbeat + _LATEST_HEARTBEAT_SECONDS)
         if self._awaiting_since is not None:
             until = min(until, self._awaiting_since + self._link.patience)
         poller = zmq.Poller()
@@ -360,6 +366,8 @@ class Delivery(threading.Thread):
         if "ack" in reply:
             self._permit.take_ack(reply)
             self._take_ack(reply["ack"])
+            if self._next_heartbeat and "calm_seconds" in reply:
+                self._next_heartbeat = self._last_heartbeat + _HEARTBEAT_WITH_FRAMES_SECONDS
         elif "recall" in reply:
             self._hurried = True
             self._owes_answer = True

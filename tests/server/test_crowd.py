@@ -43,8 +43,8 @@ def test_the_beat_follows_a_crowd_at_once_and_stops_when_it_has_gone():
     crowd.add(senders(100_000))
     crowd.count(0.2)
     assert 0 < crowd.beat_seconds <= 0.012
-    crowd.count(2.0)
-    crowd.count(4.0)
+    crowd.count(3.0)
+    crowd.count(6.0)
     assert (crowd.beat_seconds, crowd.patience_seconds) == (0, 0)
 
 

@@ -10,12 +10,15 @@ from typing import NamedTuple
 from fusiond.backend.interface import Backend, KeptFrames
 from fusiond.columns.decisions import ACCEPT
 from fusiond.keys import Keyring, covers
+from fusiond.limits import MAX_HOLD_SECONDS, MAX_LINGER_SECONDS
 from fusiond.policy.schema import Policy
 from fusiond_client.wire import MAX_LINGERING_ROWS
 
 # A window with less room left than this, for each expert, could overflow on rows that linger.
 _SPARE_ROWS = 2 * MAX_LINGERING_ROWS
-_SHARE_OF_MAX_AGE = 0.25
+# Of `max_age_seconds`. The other half is left for a slow network, or a resend.
+_SHARE_TO_LINGER = 0.4
+_SHARE_TO_HOLD = 0.1
 # A permit ends this long before its frames are due, for the sensor to wake and the loop to come
 # round. The network needs none: a sensor counts from when it sent a message, and the daemon from
 # when that came. Frames that miss a deadline cost the visitor the accept, and those that miss a hop
@@ -28,11 +31,21 @@ _HICCUP_SECONDS = 0.5
 
 class Calm(NamedTuple):
     until: float  # on the arrival clock
-    longest_wait: float  # seconds, so that waiting cannot make a row stale
+    max_age_seconds: float
     room: int  # for rows that wait
     unended: frozenset[str] | None  # whose `end` the window awaits; None if it slides
     permit_until: float
     kept: KeptFrames  # what a sensor with a permit owes the window
+
+    @property
+    def linger_seconds(self) -> float:
+        """That a row may wait at its sensor."""
+        return min(self.max_age_seconds * _SHARE_TO_LINGER, MAX_LINGER_SECONDS)
+
+    def hold_seconds(self, age: float) -> float:
+        """That a row which is this old already may wait in the daemon."""
+        until_old = self.max_age_seconds * (_SHARE_TO_LINGER + _SHARE_TO_HOLD) - age
+        return min(until_old, self.max_age_seconds * _SHARE_TO_HOLD, MAX_HOLD_SECONDS)
 
 
 class Calms:
@@ -55,11 +68,11 @@ class Calms:
         if room <= 0:
             return None
         until = outlook.until
-        longest_wait = window.max_age_seconds * _SHARE_OF_MAX_AGE
+        max_age = window.max_age_seconds
         if window.kind == "attempt":
             permit_until = until - _DEADLINE_MARGIN_SECONDS
-            kept = KeptFrames(outlook.window, until, until + window.max_age_seconds)
-            return Calm(until, longest_wait, room, outlook.unended, permit_until, kept)
+            kept = KeptFrames(outlook.window, until, until + max_age)
+            return Calm(until, max_age, room, outlook.unended, permit_until, kept)
         permit_until = until - _HOP_MARGIN_SECONDS
         # A shadow has no say, so it must not be able to hold up an accept. And a sensor needs the
         # first hop to find out whether it is quick enough for so short a margin.
@@ -67,7 +80,7 @@ class Calms:
             permit_until = -math.inf
         due = until + _HICCUP_SECONDS if outlook.last_outcome == ACCEPT else until
         kept = KeptFrames(outlook.window, due, until + window.seconds)
-        return Calm(until, longest_wait, room, None, permit_until, kept)
+        return Calm(until, max_age, room, None, permit_until, kept)
 
     def is_between_windows(self, key: str, expert: str, attempt: str) -> bool:
         """Whether a row with no `end` would only open a window, or trail the last."""

@@ -8,8 +8,9 @@ import math
 from collections.abc import Iterable
 
 from fusiond.backend.senders import SenderId
+from fusiond.limits import MAX_LINGER_SECONDS
 
-_COUNTED_SECONDS = 1.5  # a sensor that keeps frames back still sends this often
+_COUNTED_SECONDS = MAX_LINGER_SECONDS + 0.5  # a sensor that keeps frames still sends this often
 _FEWEST_FOR_PATIENCE = 40
 _BEAT_SECONDS_PER_SENDER = 25e-6
 _LONGEST_BEAT_SECONDS = 0.012

@@ -224,9 +224,7 @@ class Holding:
             return now + patience if between else now
         if self._held_rows[rows.attempt] + rows.count > calm.room:
             return now
-        # It may have lingered at the sensor for as long again.
-        until_old = rows.captured + 2 * calm.longest_wait - self._clock.wall()
-        seconds = min(until_old, calm.longest_wait, limits.MAX_HOLD_SECONDS)
+        seconds = calm.hold_seconds(age=self._clock.wall() - rows.captured)
         due = min(now + seconds, calm.until - _JUST_BEFORE_SECONDS)
         if due > now and rows.ends and calm.unended is not None:
             if calm.unended <= {rows.expert, *self._held_ends.get(rows.attempt, ())}:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from fusiond.backend.interface import Backend
 from fusiond.backend.senders import SenderId
-from fusiond.limits import MAX_LINGER_SECONDS, MAX_PERMITS
+from fusiond.limits import MAX_PERMITS
 from fusiond.server.calm import Calms
 from fusiond.server.glance import Glance, PatientRows
 from fusiond.server.messages import Peer
@@ -95,10 +95,7 @@ class Permits:
         self._out[sender] = _Permit(peer, rows.expert, rows.attempt, calm.kept.due, acked)
         if calm.unended is not None:
             self._holders.setdefault(rows.expert, {}).setdefault(rows.attempt, set()).add(sender)
-        return {
-            "calm_seconds": seconds,
-            "linger_seconds": min(calm.longest_wait, MAX_LINGER_SECONDS),
-        }
+        return {"calm_seconds": seconds, "linger_seconds": calm.linger_seconds}
 
     def end(self, peer: Peer, message: Glance) -> set[Peer]:
         """This message has `end`. Returns the other peers that may be keeping earlier frames."""
