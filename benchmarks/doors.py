@@ -110,8 +110,11 @@ def _play_out(site: Site, pid: int, play: Callable, *arguments: object) -> tuple
     """Shares the doors out among processes. Returns what each call of `play` returned too."""
     starts = range(0, site.doors, DOORS_PER_PROCESS)
     shares = [range(start, min(start + DOORS_PER_PROCESS, site.doors)) for start in starts]
-    began = time.monotonic() + 3 + len(shares)  # for the imports and the handshakes
-    with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as processes:
+    spawn = multiprocessing.get_context("spawn")
+    all_started = spawn.Barrier(len(shares))
+    with ProcessPoolExecutor(len(shares), spawn, all_started.wait) as processes:
+        list(processes.map(len, shares))  # so that their imports are over
+        began = time.monotonic() + 2 + len(shares)  # for the handshakes
         playing = [processes.submit(play, site, doors, began, *arguments) for doors in shares]
         cost = _cost(site, pid, began)
         return cost, [future.result() for future in playing]
