@@ -103,7 +103,7 @@ def decode_other(frame: bytes, widths: Widths) -> SoundBatch | Flawed | Request:
         refusal = Refusal(Code.TOO_LARGE, f"the message is larger than {MAX_MESSAGE_BYTES} bytes")
         envelope = _envelope(frame)
         if envelope.seq is None:
-            raise refusal
+            raise refusal.copy()
         return Flawed(envelope.sender, envelope.seq, {}, [(refusal, [])])
     request = _usual_request(frame)
     if request is not None:
@@ -136,7 +136,7 @@ def _decode_slowly(frame: bytes, widths: Widths) -> Flawed | Request:
         _check_protocol(message)
         good, refusals = _take_apart(message, widths)
     except Refusal as refusal:
-        return Flawed(envelope.sender, envelope.seq, {}, [(refusal, [])])
+        return Flawed(envelope.sender, envelope.seq, {}, [(refusal.copy(), [])])
     return Flawed(envelope.sender, envelope.seq, good, refusals)
 
 

@@ -48,6 +48,11 @@ class Refusal(Exception):
         self.code = code
         self.message = message
 
+    def copy(self) -> "Refusal":
+        """For keeping. One that was raised holds its frames, and so the whole message, in a cycle
+        that only the collector would free. Under a flood that comes too late."""
+        return Refusal(self.code, self.message)
+
     def reply(self) -> dict[str, object]:
         return {"error": self.code.value, "message": self.message}
 
