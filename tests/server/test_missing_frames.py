@@ -238,6 +238,21 @@ def test_a_client_gives_its_permit_back_though_it_has_kept_nothing():
         assert [decision[5] for decision in wire.ask(after=0)] == ["above_threshold"]
 
 
+def test_no_permit_is_given_so_late_that_it_could_not_be_given_back():
+    with site_for(FACE) as site:
+        face = Sensor(site)
+        face.tell(attempt="door", score=0.9)
+        site.advance(2.745)
+        asking = {"seq": 2, "attempt": "door", "score": 0.9, "may_wait": True, "permit": "new"}
+        face.connection.send(face.envelope | asking | {"time": struct.pack("<d", site.wall)})
+        while not site.daemon._holding.holds_rows:
+            site.daemon.run_round(0.001)
+        site.advance(0.251)
+        assert face.connection.receive() == {"ack": 2}
+        site.advance(0.01)
+        assert reasons(site) == ["above_threshold"]
+
+
 def test_a_client_that_stalls_gives_its_permit_back_sooner():
     with wired(FACE) as wire:
         face = wire.sensor("face")

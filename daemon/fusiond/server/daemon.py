@@ -206,7 +206,7 @@ class Daemon:
     def _acknowledge(self, intake: Intake, is_stored: bool) -> None:
         for peer, reply in intake.replies(is_stored):
             if "ack" in reply and not self._holding.is_recalling:
-                reply.update(self._permits.grant(peer, reply["ack"]))
+                reply.update(self._permits.grant(peer, reply["ack"], self._clock.now()))
             self._sockets.send(peer, _encode(reply))
 
     def _take_stock(

@@ -20,6 +20,8 @@ from fusiond.server.calm import Calms
 from fusiond.server.glance import Glance, PatientRows
 from fusiond.server.messages import Peer
 
+_SHORTEST_PERMIT_SECONDS = 0.1
+
 
 class _Request(NamedTuple):
     rows: PatientRows
@@ -77,7 +79,7 @@ class Permits:
             if permit:
                 self._unlist(sender, permit)
 
-    def grant(self, peer: Peer, acked: int) -> dict[str, float]:
+    def grant(self, peer: Peer, acked: int, now: float) -> dict[str, float]:
         """What to add to this ack, just after the commit."""
         request = self._requests.get(peer)
         if self.suspended or request is None or request.rows.seq != acked:
@@ -86,10 +88,11 @@ class Permits:
         calm = self._calms.of(peer[0], rows.expert, rows.attempt)
         if calm is None or (calm.unended is not None and rows.expert not in calm.unended):
             return {}
+        # The request may have been held, so that no time is left for the sensor to answer.
+        if calm.permit_until - now < _SHORTEST_PERMIT_SECONDS or len(self._out) >= MAX_PERMITS:
+            return {}
         seconds = calm.permit_until - request.received
         sender = peer[0], rows.sender
-        if seconds <= 0 or len(self._out) >= MAX_PERMITS:
-            return {}
         if not self._backend.add_keeper(sender, calm.kept):
             return {}
         self._out[sender] = _Permit(peer, rows.expert, rows.attempt, calm.kept.due, acked)
