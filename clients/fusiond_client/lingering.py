@@ -35,14 +35,18 @@ class Stalls:
     def note(self, seconds: float, now: float) -> None:
         """Call it for each turn of the thread."""
         self._usual_seconds += _WEIGHT_OF_LATEST_TURN * (seconds - self._usual_seconds)
-        self._worst_seconds = max(seconds, self.worst_lately(now))
+        self._worst_seconds = max(seconds, self._worst_lately(now))
         self._noted = now
 
     @property
     def are_usual(self) -> bool:
         return self._usual_seconds > _MOST_USUAL_STALL_SECONDS
 
-    def worst_lately(self, now: float) -> float:
+    def allowance(self, now: float) -> float:
+        """How many seconds before its end a permit is given back."""
+        return _STALLS_ALLOWED_FOR * self._worst_lately(now)
+
+    def _worst_lately(self, now: float) -> float:
         half_lives = max(now - self._noted, 0.0) / _STALL_HALF_LIFE_SECONDS
         return self._worst_seconds * math.pow(0.5, half_lives)
 
@@ -66,7 +70,7 @@ class Permit:
 
     def is_futile(self, now: float) -> bool:
         """A machine that is only overloaded must go on asking, or it would have more to send."""
-        allowance = _STALLS_ALLOWED_FOR * self._stalls.worst_lately(now)
+        allowance = self._stalls.allowance(now)
         return self._stalls.are_usual and 0 < self._longest_seconds <= allowance
 
     def request_for(self, attempt: str) -> str:
@@ -97,8 +101,7 @@ class Permit:
             self.attempt = self._asked_for
             self._was_granted = True
             self._longest_seconds = max(self._longest_seconds, ack["calm_seconds"])
-            allowance = _STALLS_ALLOWED_FOR * self._stalls.worst_lately(sent)
-            self._until = sent + ack["calm_seconds"] - allowance
+            self._until = sent + ack["calm_seconds"] - self._stalls.allowance(sent)
             self._linger_seconds = ack["linger_seconds"]
         elif self._was_granted:
             self.drop()

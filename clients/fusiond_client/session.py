@@ -49,9 +49,7 @@ class Session:
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._dialler = Dialler(address)
-        self._feed = Feed(
-            self._dialler.connect, self._scope, None, local_now() - _LOOK_BACK_SECONDS
-        )
+        self._feed = self._new_feed(None)
         self._before_decision: str | None = None  # the cursor from which to read it again
         self._epoch: str | None = None
 
@@ -107,9 +105,10 @@ class Session:
     def _read_again(self, cursor: str | None) -> None:
         self.decision = None
         self._feed.line.hang_up()
-        self._feed = Feed(
-            self._dialler.connect, self._scope, cursor, local_now() - _LOOK_BACK_SECONDS
-        )
+        self._feed = self._new_feed(cursor)
+
+    def _new_feed(self, cursor: str | None) -> Feed:
+        return Feed(self._dialler.connect, self._scope, cursor, local_now() - _LOOK_BACK_SECONDS)
 
     def close(self) -> None:
         if self._process != os.getpid():

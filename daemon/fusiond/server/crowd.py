@@ -20,9 +20,13 @@ _PATIENCE_SECONDS = 0.02  # less than a frame's time, so that a permit comes bef
 class Crowd:
     def __init__(self) -> None:
         self.beat_seconds = 0.0  # the loop looks at its sockets no more often than this
-        self.patience_seconds = 0.0  # for a row that has no open window, and says `may_wait`
         self._senders: set[SenderId] = set()
         self._next_count = -math.inf
+
+    @property
+    def patience_seconds(self) -> float:
+        """For a row that has no open window, and says `may_wait`."""
+        return _PATIENCE_SECONDS if self.beat_seconds else 0.0
 
     def add(self, senders: Iterable[SenderId]) -> None:
         self._senders.update(senders)
@@ -37,7 +41,6 @@ class Crowd:
         # A crowd that grows is followed at once, and one that thins only after a whole count.
         if is_due or beat_seconds > self.beat_seconds:
             self.beat_seconds = beat_seconds
-            self.patience_seconds = _PATIENCE_SECONDS if beat_seconds else 0.0
         if is_due:
             self._senders.clear()
             self._next_count = now + _COUNTED_SECONDS

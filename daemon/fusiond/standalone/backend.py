@@ -223,7 +223,7 @@ class StandaloneBackend:
 
     def rest(self) -> None:
         """A little at a time, since the next visitor waits for it."""
-        if self.healthy and self._store.logged_bulk_bytes >= limits.BULK_CHECKPOINT_BYTES:
+        if self.healthy and self._upkeep.has_bulk_to_checkpoint:
             self._upkeep.tend_log(self._clock.now())
 
     def forget(self, claim: str) -> tuple[int, Committed]:

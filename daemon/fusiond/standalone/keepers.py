@@ -80,8 +80,9 @@ class Keepers:
 
     def recall(self, sender: SenderId) -> None:
         """Its window may be about to close before it is due."""
-        if _digest(sender) in self._keepers:
-            self._awaited.add(_digest(sender))
+        digest = _digest(sender)
+        if digest in self._keepers:
+            self._awaited.add(digest)
 
     def give_up(self, sender: SenderId) -> None:
         """Some of its frames were refused for their age, so its window will never have them."""
@@ -92,8 +93,7 @@ class Keepers:
 
     def missed(self, now: float, senders: Collection[SenderId]) -> dict[SenderId, KeptFrames]:
         """Of these, the ones that are overdue or were recalled."""
-        if now >= self._next_due:
-            self._await_the_overdue(now)
+        self._await_the_overdue(now)
         if not self._awaited:
             return {}
         missed = (sender for sender in senders if _digest(sender) in self._awaited)
@@ -101,8 +101,7 @@ class Keepers:
 
     def incomplete(self, now: float, returning: Collection[SenderId]) -> list[int]:
         """The windows that lack frames at this commit, in which those senders give permits back."""
-        if now >= self._next_due:
-            self._await_the_overdue(now)
+        self._await_the_overdue(now)
         windows = [keeper.frames.window for keeper in self._too_late]
         if self._awaited:
             answering = set(map(_digest, returning))
@@ -128,6 +127,8 @@ class Keepers:
             self._drop_the_lapsed(judged_until)
 
     def _await_the_overdue(self, now: float) -> None:
+        if now < self._next_due:
+            return
         self._next_due = math.inf
         for digest, keeper in self._keepers.items():
             if keeper.frames.due <= now:

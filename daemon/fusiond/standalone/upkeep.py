@@ -63,10 +63,14 @@ class Upkeep:
             self._store.note_time(now)
             self._log_is_spent = False
 
+    @property
+    def has_bulk_to_checkpoint(self) -> bool:
+        return self._store.logged_bulk_bytes >= limits.BULK_CHECKPOINT_BYTES
+
     def _checkpoint_is_due(self, now: float) -> bool:
         if self._store.logged_bytes >= limits.CHECKPOINT_BYTES:
             return True
-        if self._store.logged_bulk_bytes >= limits.BULK_CHECKPOINT_BYTES:
+        if self.has_bulk_to_checkpoint:
             return True
         # A commit that is only in the log would be lost with it, so a quiet store keeps none there.
         is_quiet = now >= self._last_written + limits.CHECKPOINT_QUIET_SECONDS
