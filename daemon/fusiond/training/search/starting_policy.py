@@ -4,13 +4,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from fusiond.config import Settings, with_defaults
-from fusiond.errors import InputError, suggestion
+from fusiond.errors import InputError
 from fusiond.policy.combiners import UNBOUNDED
-from fusiond.policy.conversion import convert
 from fusiond.policy.schema import Expert, Fusion, Policy, Role
 from fusiond.policy.search_model import ListScale, SearchModel
 from fusiond.tables.table import Table
 from fusiond.training.options import Options
+from fusiond.training.starting_policy import (
+    columns_of,
+    outside_the_model,
+    policy_of,
+    roles_asked_for,
+)
 from fusiond.training.thresholds import Promise
 
 _BLANK = ListScale(
@@ -32,49 +37,23 @@ _BLANK = ListScale(
 def starting_policy(table: Table, settings: Settings, options: Options, promise: Promise) -> Policy:
     """Experts that send lists become matchers, though they were recorded as shadows."""
     configured = settings.file.experts
-    spelled = {name.lower(): name for name in configured}
-    in_table = table.batch.expert.names
-    code_of = {spelled.get(name.lower(), name): code for code, name in enumerate(in_table)}
-    asked = _roles_asked_for(list(code_of), options)
+    column_of = columns_of(table, settings)
+    asked = roles_asked_for(list(column_of), options)
 
     experts = {}
-    for name in dict.fromkeys([*configured, *sorted(code_of)]):
+    for name in dict.fromkeys([*configured, *column_of]):
         given = configured.get(name, Expert())
-        if name in code_of:
-            role = asked.get(name) or _role(name, given, table, code_of[name])
-            experts[name] = _as(role, given, name in configured)
+        if name in column_of:
+            role = asked.get(name) or _role(name, given, table, column_of[name])
+            experts[name] = _as(role, name, settings)
         elif given.role == "matcher":
             raise InputError(f"the table has no lists from {name}")
         elif given.role != "shadow":
-            experts[name] = given
-    matchers = [name for name, expert in experts.items() if expert.role == "matcher"]
-    if not matchers:
-        raise InputError("no matcher is left to train")
+            experts[name] = _as(given.role, name, settings)
 
-    min_experts = options.min_experts or settings.file.fusion.min_experts
-    for name, expert in experts.items():
-        if expert.role == "liveness":
-            experts[name] = replace(expert, pool=expert.pool or settings.file.fusion.pool)
-    sections = {
-        "experts": experts,
-        # Training must see every hop of a sliding window.
-        "window": replace(settings.file.window, changes_only=False),
-        "fusion": Fusion(task="search", min_experts=min_experts),
-        "search_model": SearchModel(
-            dict.fromkeys(matchers, _BLANK), (), promise.far, promise.confidence
-        ),
-    }
-    return with_defaults(convert(sections, Policy))
-
-
-def _roles_asked_for(names: list[str], options: Options) -> dict[str, Role]:
-    spelled = {name.lower(): name for name in names}
-    asked: dict[str, Role] = dict.fromkeys(options.liveness, "liveness")
-    asked |= dict.fromkeys(options.shadows, "shadow")
-    for name in asked:
-        if name.lower() not in spelled:
-            raise InputError(f"the table has no expert {name!r}: {suggestion(name, names)}")
-    return {spelled[name.lower()]: role for name, role in asked.items()}
+    scales = {name: _BLANK for name, expert in experts.items() if expert.role == "matcher"}
+    blank = SearchModel(scales, (), promise.far, promise.confidence)
+    return with_defaults(policy_of(experts, Fusion(task="search"), blank, settings, options))
 
 
 def _role(name: str, given: Expert, table: Table, code: int) -> Role:
@@ -95,7 +74,11 @@ def _role(name: str, given: Expert, table: Table, code: int) -> Role:
     return "shadow"
 
 
-def _as(role: Role, given: Expert, configured: bool) -> Expert:
+def _as(role: Role, name: str, settings: Settings) -> Expert:
+    configured = name in settings.file.experts
+    given = settings.file.experts.get(name, Expert())
+    if role == "liveness":
+        return outside_the_model(given, settings)
     if role == "matcher":
         # The model takes the place of a vendor's threshold and of the pool.
         raw = "similarity" if given.input == "probability" else given.input
