@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 from fusiond_client.clock import local_now
+from fusiond_client.doors import door_of
 
 Outcome = Literal["accept", "reject", "undecided"]
 
@@ -66,6 +67,10 @@ class Decision:
             _valid_until=valid_until,
             policy_prefix=(prefixes or {}).get(fields.get("policy_name", ""), ""),
         )
+
+    @property
+    def door(self) -> str:
+        return door_of(self.attempt, self.policy_prefix)
 
     @property
     def seconds_left(self) -> float:

@@ -16,7 +16,7 @@ from fusiond_client.cursor_file import CursorFile
 from fusiond_client.decision import Decision
 from fusiond_client.errors import InvalidValueError
 from fusiond_client.feed import OLDEST, Feed
-from fusiond_client.link import Address, Credentials, Endpoints
+from fusiond_client.link import Address, Credentials, Endpoints, Message
 from fusiond_client.visit import VisitWaiter
 from fusiond_client.wire import MAX_VISIT_SECONDS
 
@@ -36,12 +36,14 @@ class _Reader:
         cursor: str | None = None,
         cursor_file: str | os.PathLike[str] | None = None,
         observer: bool = False,
+        all_doors: bool = False,
     ) -> None:
         """Reads from now on, or from `cursor`: a saved one, or "oldest".
 
         A `cursor_file` is kept up to date, and comes before `cursor` once it exists. An accept that
         an earlier run may have acted on comes expired, unless this is an `observer`, which shows
-        decisions and opens nothing.
+        decisions and opens nothing. So does an accept at a door other than the one that `prefix`
+        names, unless this is an observer or serves `all_doors`.
         """
         address = Address.of(endpoint, credentials)
         self._process = os.getpid()
@@ -53,10 +55,13 @@ class _Reader:
         now = local_now()
         # Only a saved cursor says which of the accepts from before this moment were handed over.
         resumed = cursor not in (None, OLDEST) or spent is not None
+        scope: Message = {"prefix": prefix} if prefix else {}
+        if observer or all_doors:
+            scope["all_doors"] = True
         self._dialler = Dialler(address)
         self._feed = Feed(
             self._dialler.connect,
-            {"prefix": prefix} if prefix else {},
+            scope,
             cursor,
             now,
             spent=None if observer else spent,

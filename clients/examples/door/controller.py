@@ -5,7 +5,6 @@ import sys
 from fusiond_client import Reader
 
 door = sys.argv[1] if sys.argv[1:] else "door-1"
-# With its slash, the prefix takes the bare name door-1, and not door-10.
 with Reader(prefix=f"{door}/") as reader:
     print(f"{door} is watching", flush=True)
     for decision in reader:

@@ -4,7 +4,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from fusiond.timeline.lockout import Lockouts, door_of
+from fusiond.timeline.lockout import Lockouts, door_in
 from fusiond.timeline.locks import Locks
 
 
@@ -42,7 +42,7 @@ def list_shut_out(
     for key, last_failure, wait_ends in lockouts.waiting(now):
         since = last_failure + wall_offset
         until = wait_ends + wall_offset
-        door = door_of(key)
+        door = door_in(key)
         if door is None:
             found.append(ShutOut(key, "person", "locked_out", since, until))
         else:

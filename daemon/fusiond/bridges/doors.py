@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from fusiond.bridges.relay import door_of
 from fusiond.config import Settings
 from fusiond.errors import InputError
 from fusiond.limits import MAX_REMEMBERED_DOORS
+from fusiond_client.doors import door_named_by
 
 log = logging.getLogger("fusiond")
 _FORMAT_VERSION = 1
@@ -24,7 +24,7 @@ class _DoorsFile(msgspec.Struct):
 def configured_doors(settings: Settings, prefix: str) -> list[str]:
     """One for each policy that has a prefix, among the attempts that start with `prefix`."""
     prefixes = [policy.get("prefix") for policy in settings.stated.get("policies", {}).values()]
-    return [door_of(own) for own in prefixes if own and own.startswith(prefix)]
+    return [door_named_by(own) for own in prefixes if own and own.startswith(prefix)]
 
 
 class Doors:

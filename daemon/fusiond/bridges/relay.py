@@ -21,6 +21,7 @@ from typing import NoReturn, Protocol
 
 from fusiond.bridges.standing import Standing
 from fusiond_client import Decision, Reader, RefusedError, UnreachableError, systemd
+from fusiond_client.doors import door_of
 from fusiond_client.wire import Code
 
 log = logging.getLogger("fusiond")
@@ -57,22 +58,6 @@ class Outlet(Protocol):
 
     def send(self, message: Message) -> None:
         """Returns when it is delivered, or given up."""
-
-
-def door_of(attempt: str, known: Collection[str] = ()) -> str:
-    """The attempt up to its last slash, or all of it.
-
-    A door's own name may hold a slash. Cut there, its accepts would go out as another door's.
-
-    >>> door_of("site/lab/17"), door_of("front")
-    ('site/lab', 'front')
-    >>> door_of("lab/store", known={"lab", "lab/store"})
-    'lab/store'
-    """
-    if attempt in known:
-        return attempt
-    door, slash, _ = attempt.rpartition("/")
-    return door if slash else attempt
 
 
 def relay(
@@ -114,7 +99,7 @@ def _follow(reader: Reader, standing: Standing, doors: Collection[str], outlet: 
         turned_away = time.monotonic()
         outlet.tend(answers)
         for decision in decisions:
-            door = door_of(decision.attempt, {*doors, door_of(decision.policy_prefix)})
+            door = door_of(decision.attempt, decision.policy_prefix, doors)
             outlet.send(Message(decision, door, cursor_before, standing))
         if time.monotonic() - turned_away > _TURN_SECONDS:
             patient_until = time.monotonic() + _PATIENCE_SECONDS

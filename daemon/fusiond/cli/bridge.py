@@ -237,6 +237,6 @@ def _relay(ends: _Ends, prefix: str, folder: Path, doors: list[str], outlet: "Ou
     from fusiond.bridges.relay import relay
 
     open_reader = functools.partial(
-        Reader, ends.endpoint, prefix=prefix, credentials=ends.credentials
+        Reader, ends.endpoint, prefix=prefix, all_doors=True, credentials=ends.credentials
     )
     relay(open_reader, folder / "cursor", set(doors), outlet)

@@ -12,13 +12,17 @@ import numpy as np
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Backend
 from fusiond.columns.records import Record
+from fusiond.policy.routes import Route
 from fusiond.server.decision_cache import Page
+from fusiond_client.doors import door_of
 
 _STEP_SECONDS = 0.5  # a smaller difference may be only a cluster's doubt about an age
 
 
 class ReadReply:
-    def __init__(self, log: Backend, clock: Clock) -> None:
+    def __init__(self, log: Backend, clock: Clock, doors: set[str] | None) -> None:
+        """With `doors`, a decision at any other has no time left."""
+        self._doors = doors
         self._log = log
         self._clock = clock
         # Every age is taken after this moment, so counting down from it errs on the safe side.
@@ -37,6 +41,8 @@ class ReadReply:
         ages = self._log.ages(page.issued)[places]
         left = np.maximum(page.decisions.legend.max_age_seconds - ages, 0.0)
         records = [page.records[row] for row in rows]
+        route = self._log.routes.named(page.decisions.legend.route)
+        left[self._not_to_act_on(records, route)] = 0.0
         # After the wall clock steps back, `expires` as issued would lie in the future again.
         wall = self._clock.wall()
         revived = page.decisions.expires[places] > wall + left + _STEP_SECONDS
@@ -45,7 +51,6 @@ class ReadReply:
             if not left[place]:
                 expires -= min(float(ages[place]), page.decisions.legend.max_age_seconds)
             records[place] = msgspec.structs.replace(records[place], expires=expires)
-        route = self._log.routes.named(page.decisions.legend.route)
         if route is not None and route.prefix:
             self._prefixes[route.name] = route.prefix
         self._records += records
@@ -55,6 +60,15 @@ class ReadReply:
             self._ages += ages.tolist()
         else:
             self._ages += [self._clock.since_boot() - page.published] * len(rows)
+
+    def _not_to_act_on(self, records: list[Record], route: Route | None) -> list[int]:
+        if route is None:
+            # Without its policy's prefix, an inner door could be taken for the outer one.
+            return [place for place, record in enumerate(records) if "/" in record.attempt]
+        if self._doors is None:
+            return []
+        doors = (door_of(record.attempt, route.prefix, self._doors) for record in records)
+        return [place for place, door in enumerate(doors) if door not in self._doors]
 
     def fields(self) -> dict[str, object]:
         if not self._records:

@@ -27,6 +27,7 @@ from fusiond.server.messages import NO_POLICY, Peer, Refusal
 from fusiond.server.read_replies import ReadReply
 from fusiond.server.reads import Read
 from fusiond.server.tickets import Asker, Tickets
+from fusiond_client.doors import door_named_by
 from fusiond_client.wire import MAX_ID_BYTES, MAX_PAGE_LENGTH, Code
 
 Reply = Callable[[Peer, dict[str, object]], None]
@@ -40,6 +41,13 @@ class _Reading:
     position: int
     deadline: float
     received: float  # on the steady clock
+
+    @property
+    def doors(self) -> set[str] | None:
+        """Those that it may open, or None for any. A prefix takes in inner doors too."""
+        if self.request.all_doors or self.request.attempt or "" in self.prefixes:
+            return None
+        return set(map(door_named_by, self.prefixes))
 
 
 class Readers:
@@ -147,7 +155,7 @@ class Readers:
                 break
 
     def _serve(self, reading: _Reading, now: float, stop: float) -> None:
-        found = ReadReply(self._log, self._clock)
+        found = ReadReply(self._log, self._clock, reading.doors)
         if reading.request.ticket is None:
             caught_up = self._scan(reading, found, stop)
             details = self._progress(reading, caught_up)

@@ -13,6 +13,7 @@ _Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 class Read(Struct, forbid_unknown_fields=True):
     after: _Id | int | None = None
     prefix: _Id | None = None
+    all_doors: bool | None = None
     attempt: _Id | None = None
     since: _Seconds | None = None
     wait_seconds: Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS)] | None = None

@@ -28,6 +28,7 @@ from fusiond.columns.decisions import ACCEPT, DEFAULT_ROUTE, OUTCOME_OF, REJECT,
 from fusiond.limits import MAX_LOCKOUT_CLAIMS, ROUND_PRUNED_ROWS
 from fusiond.policy.lockout import Lockout
 from fusiond.policy.routes import Routes
+from fusiond_client.doors import door_of
 
 # It starts with a format character, and `claim_key` removes those, so no claim can spell it.
 _DOOR = "\N{INVISIBLE SEPARATOR}door:"
@@ -73,19 +74,17 @@ def claim_key(claim: str) -> str:
     return unicodedata.normalize("NFKC", "".join(seen)).strip()
 
 
-def door_key(attempt: str) -> str:
-    """A door is an attempt id up to its last slash, or all of it."""
-    door, slash, _ = attempt.rpartition("/")
-    return _DOOR + (door if slash else attempt)
+def door_key(attempt: str, policy_prefix: str = "") -> str:
+    return _DOOR + door_of(attempt, policy_prefix)
 
 
-def door_of(key: str) -> str | None:
+def door_in(key: str) -> str | None:
     return key.removeprefix(_DOOR) if key.startswith(_DOOR) else None
 
 
 def names(key: str, name: str) -> bool:
     """Whether a key is a form of this name, or a door that has it as its name or a part of that."""
-    door = door_of(key)
+    door = door_in(key)
     if door is None:
         return claim_key(key) == claim_key(name)
     return claim_key(name) in map(claim_key, [door, door + "/", *door.split("/")])
@@ -158,6 +157,8 @@ class Lockouts:
         if not len(rows):
             return changes
         route = decisions.legend.route
+        own = self._routes.named(route)
+        policy_prefix = own.prefix if own else ""
         refused = []
         for row, claim, person, attempt, time, failed in zip(
             rows.tolist(),
@@ -172,7 +173,7 @@ class Lockouts:
             if person and (claim or not failed):
                 keys.append(claim_key(person))
             if rule.doors and not claim:
-                keys.append(door_key(attempt))
+                keys.append(door_key(attempt, policy_prefix))
             counts = []
             must_wait = False
             for key in keys:
@@ -203,7 +204,7 @@ class Lockouts:
         folded = (key if key.startswith(_DOOR) else claim_key(key) for key in self.failures)
         for key in dict.fromkeys(folded):
             count = self._count(key)
-            door = door_of(key)
+            door = door_in(key)
             rules = every_rule if door is None else self._rules_of_door(door, count)
             ends = max((_wait_ends(count, rule) for rule in rules), default=-np.inf)
             if now < ends:
