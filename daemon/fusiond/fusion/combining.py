@@ -20,19 +20,20 @@ class Combined:
 
     scores: Floats  # by classes
     finding: Finding
-    threshold: Floats
+    threshold: Floats  # at an early look it is the look's own, or NaN with too few frames for it
     stay_threshold: Floats
     pooled: Floats | None = None  # in a search: experts by windows, for the person found
+    reject_below: float = -np.inf  # the llr under which an early look gives up
 
     @property
     def llr(self) -> Floats:
         return self.finding.llr
 
 
-def combine(policy: Policy, pooled: Pooled) -> Combined:
+def combine(policy: Policy, pooled: Pooled, look: int | None = None) -> Combined:
     with np.errstate(divide="ignore", invalid="ignore"):
         if policy.model:
-            return _by_model(policy, policy.model, pooled)
+            return _by_model(policy, policy.model, pooled, look)
         scores = _by_rule(policy, pooled)
     if policy.on_vendor_threshold.any():
         _apply_vendor_thresholds(policy, pooled, scores)
@@ -52,11 +53,19 @@ def past_own_threshold(policy: Policy, pooled: Pooled, experts: Bools) -> Bools:
     return margin * policy.direction[experts, None] > TIE
 
 
-def _by_model(policy: Policy, model: Model, pooled: Pooled) -> Combined:
+def _by_model(policy: Policy, model: Model, pooled: Pooled, look: int | None) -> Combined:
+    count = pooled.kept.count
     scored = model.score(pooled.evidence, pooled.present)
-    threshold, stay = model.thresholds(scored.stage, pooled.kept.count, pooled.present)
+    threshold, stay = model.thresholds(scored.stage, count, pooled.present)
+    reject_below = -np.inf
+    if look is not None:
+        early = model.looks[look]
+        complete = (count >= model.frames[early.level][:, None]).all(0)
+        threshold = np.where(complete & ~np.isnan(threshold), early.accept_above, np.nan)
+        reject_below = early.reject_below
     scores = np.exp(log_posteriors(scored.logits))
-    return Combined(scores, policy.task.finding(scores, scored.logits), threshold, stay)
+    finding = policy.task.finding(scores, scored.logits)
+    return Combined(scores, finding, threshold, stay, reject_below=reject_below)
 
 
 def _by_rule(policy: Policy, pooled: Pooled) -> Floats:

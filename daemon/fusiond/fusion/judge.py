@@ -5,7 +5,7 @@ A verdict depends on its own window's rows and on nothing else.
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, Floats, Ints
+from fusiond.columns.arrays import Bools, Ints
 from fusiond.columns.decisions import Reason, Verdicts
 from fusiond.fusion.claims import Claims, claims_of
 from fusiond.fusion.combining import Combined, combine, past_own_threshold
@@ -14,26 +14,23 @@ from fusiond.fusion.pooling import Pooled, pool
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.trained import by_search_model
 from fusiond.fusion.search.vendor import by_vendor_thresholds
-from fusiond.policy.model import Look
 from fusiond.policy.rules import RULES, exceeds
 from fusiond.policy.schema import Policy
 
 
 def judge(policy: Policy, rows: Rows, look: int | None = None) -> Verdicts:
     """Judge each window: finally, or at early look number `look`."""
-    if look is None or policy.model is None:
-        return verdicts_on(policy, pool(policy, rows))
-    early = policy.model.looks[look]
-    return verdicts_on(policy, pool(policy, rows, early.level), early)
+    level = policy.model.looks[look].level if policy.model and look is not None else -1
+    return verdicts_on(policy, pool(policy, rows, level), look)
 
 
-def verdicts_on(policy: Policy, pooled: Pooled, look: Look | None = None) -> Verdicts:
+def verdicts_on(policy: Policy, pooled: Pooled, look: int | None = None) -> Verdicts:
     """The second half of `judge`, for callers that have pooled the rows already."""
     rows = pooled.kept.rows
     count = pooled.kept.count
     present = pooled.present
     claims = claims_of(policy, rows, pooled.window)
-    combined = combined_for(policy, pooled, claims)
+    combined = combined_for(policy, pooled, claims, look)
     finding = combined.finding
 
     # From here on, each line that sets a reason overrides those above it.
@@ -51,10 +48,8 @@ def verdicts_on(policy: Policy, pooled: Pooled, look: Look | None = None) -> Ver
     accepted = reason == Reason.ABOVE_THRESHOLD
     mixed = scored_after_end(policy, rows, pooled.window)
     reason[accepted & mixed] = Reason.TWO_VISITS
-    if look and policy.model:
-        complete = (count >= policy.model.frames[look.level][:, None]).all(0)
-        reason = _at_look(look, reason, finding.llr, complete & ~mixed)
-        threshold = np.full(len(reason), look.accept_above)
+    if look is not None:
+        reason = _at_look(reason, combined, mixed)
     reason[rows.sizes > policy.window.max_observations] = Reason.OVERFLOW
     reason[claims.conflict] = Reason.CLAIM_CONFLICT
     reason[holds_stale_rows(policy, rows, pooled.window)] = Reason.LATE
@@ -82,21 +77,23 @@ def verdicts_on(policy: Policy, pooled: Pooled, look: Look | None = None) -> Ver
     )
 
 
-def combined_for(policy: Policy, pooled: Pooled, claims: Claims) -> Combined:
+def combined_for(
+    policy: Policy, pooled: Pooled, claims: Claims, look: int | None = None
+) -> Combined:
     """Lists are combined person by person, and all else class by class."""
     if policy.search_model:
-        return by_search_model(policy, pooled, claims.code)
+        return by_search_model(policy, pooled, claims.code, early=look is not None)
     if policy.task.needs_lists:
         return by_vendor_thresholds(policy, pooled, claims.code)
-    return combine(policy, pooled)
+    return combine(policy, pooled, look)
 
 
-def _at_look(look: Look, reason: Ints, llr: Floats, complete: Bools) -> Ints:
+def _at_look(reason: Ints, combined: Combined, mixed: Bools) -> Ints:
     """Only a window with nothing else amiss is decided early. The others wait, as undecided."""
-    ready = complete & ((reason == Reason.ABOVE_THRESHOLD) | (reason == Reason.BELOW_THRESHOLD))
+    hopeless = (reason == Reason.BELOW_THRESHOLD) & (combined.llr < combined.reject_below)
     early = np.full_like(reason, Reason.NO_SUPPORT)
-    early[ready & (llr < look.reject_below)] = Reason.EARLY_REJECT
-    early[ready & exceeds(llr, look.accept_above)] = Reason.EARLY_ACCEPT
+    early[hopeless & ~mixed] = Reason.EARLY_REJECT
+    early[reason == Reason.ABOVE_THRESHOLD] = Reason.EARLY_ACCEPT
     return early
 
 

@@ -16,7 +16,8 @@ FORMAT = "fusiond-model"
 # A file gets the lowest version that can hold it, so that an earlier fusiond reads what it can.
 _FIRST_VERSION = 1
 _SEARCH_VERSION = 2
-VERSIONS = (_FIRST_VERSION, _SEARCH_VERSION)
+_GUARDED_VERSION = 3
+VERSIONS = (_FIRST_VERSION, _SEARCH_VERSION, _GUARDED_VERSION)
 
 # The false-accept rate does not depend on these, or they can only lower it.
 _FREE = {
@@ -111,9 +112,15 @@ def _checksum(content: object) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
+def _version_for(policy: Policy) -> int:
+    if policy.search_model:
+        return _GUARDED_VERSION if policy.search_model.looks else _SEARCH_VERSION
+    return _FIRST_VERSION
+
+
 def write_model(model: ModelFile, path: Path) -> None:
     content = msgspec.to_builtins(model)
-    version = _SEARCH_VERSION if model.policy.search_model else _FIRST_VERSION
+    version = _version_for(model.policy)
     whole = {"format": FORMAT, "version": version, "sha256": _checksum(content), **content}
     # Renamed into place, so that a daemon that restarts meanwhile never finds half a model.
     draft = path.with_name(f".{path.name}.new")

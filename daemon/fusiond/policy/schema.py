@@ -234,6 +234,7 @@ class Policy(Section, frozen=True, dict=True):
         require(self.task.needs_lists, 'a model of candidate lists needs fusion.task = "search"')
         matchers = {name for name, expert in self.experts.items() if expert.role == "matcher"}
         require(matchers == set(model.scales), "the matchers are not those of the model")
+        require(self.window.kind == "attempt" or not model.looks, "a sliding window has no looks")
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)
@@ -389,9 +390,13 @@ class Policy(Section, frozen=True, dict=True):
     @cached_property
     def looks(self) -> Ints:
         """Early stopping: at each look (a row), how many observations each expert has sent."""
-        if self.model is None:
+        if self.search_model:
+            all_needed = self.min_experts == len(self.search_model.scales)
+            frames = self.search_model.frames_awaited(self.names, self.required | all_needed)
+        elif self.model:
+            frames = self.model.frames[[look.level for look in self.model.looks]]
+        else:
             return np.zeros((0, len(self.experts)), np.intp)
-        frames = self.model.frames[[look.level for look in self.model.looks]]
         # A liveness expert outside the model has to be heard before any look counts.
         waited = np.maximum(frames, np.where(self.required, self.min_counts, 0))
         return np.where(self.modelled, frames, waited)

@@ -5,6 +5,7 @@
 2. A person's gain is how much better that is than not being listed. Gains are never negative, and
    add up over matchers.
 3. `Limits` say what total a person must pass, for a claim and for a search of each size.
+4. An early `Look` asks for a margin on top of that.
 
 Scores here always rise with likeness, so a distance has its sign turned first.
 docs/search-training.md gives the reason for each step.
@@ -18,7 +19,7 @@ import numpy as np
 from msgspec import Meta
 
 from fusiond.columns.arrays import Bools, Floats, Ints, widened
-from fusiond.policy.combiners import Finite
+from fusiond.policy.combiners import UNBOUNDED, Finite
 from fusiond.policy.strict import Section, require
 from fusiond_client.wire import MAX_CANDIDATES, MAX_GALLERY
 
@@ -172,6 +173,13 @@ class Limits(Section, frozen=True):
         return np.where(claimed, np.nan if self.claim is None else self.claim, searching)
 
 
+class Look(Section, frozen=True):
+    """An early look. It judges all the lists so far, once each matcher has so many."""
+
+    frames: dict[str, _Frames]
+    margin: Annotated[float, Meta(ge=0, le=UNBOUNDED)]  # on top of the threshold
+
+
 class SearchModel(Section, frozen=True, dict=True):
     """The fitted numbers of a search policy."""
 
@@ -179,11 +187,25 @@ class SearchModel(Section, frozen=True, dict=True):
     limits: tuple[Limits, ...]
     far: _Share
     confidence: _Share
+    looks: tuple[Look, ...] = ()
 
     def __post_init__(self) -> None:
         for limits in self.limits:
             known = set(limits.experts) <= set(self.scales)
             require(limits.experts and known, "a threshold names an unknown expert")
+        for look in self.looks:
+            require(set(look.frames) == set(self.scales), "a look needs a count for each matcher")
+        for earlier, later in pairwise(self.looks):
+            rising = all(earlier.frames[name] <= later.frames[name] for name in self.scales)
+            require(rising and earlier.frames != later.frames, "looks out of order")
+
+    def frames_awaited(self, names: tuple[str, ...], needed: Bools) -> Ints:
+        """Looks by those experts. A look waits for the `needed` matchers, and for the quickest."""
+        frames = np.zeros((len(self.looks), len(names)), np.intp)
+        for own, look in zip(frames, self.looks, strict=True):
+            own[:] = [look.frames.get(name, 0) for name in names]
+        is_quickest = np.arange(len(names)) == frames.sum(0).argmax()
+        return np.where(needed | is_quickest, frames, 0)
 
     @cached_property
     def largest_gallery(self) -> int:

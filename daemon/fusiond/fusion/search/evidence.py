@@ -76,11 +76,15 @@ class Evidence:
     """The entries, and what decides each window's threshold."""
 
     entries: Entries
-    present: Bools  # experts by windows: the model's matchers that have lists
+    frames: Ints  # experts by windows: how many lists each of the model's matchers has
     cautious: Bools  # of each window, as are the next two
     brief: Bools
     gallery: Floats
     unlisted: Floats  # experts by windows: each one's part in the llr of somebody on no list
+
+    @property
+    def present(self) -> Bools:
+        return self.frames > 0
 
 
 def model_of(policy: Policy) -> SearchModel:
@@ -101,32 +105,46 @@ def evidence_of(policy: Policy, lists: Lists) -> Evidence:
     for _, scale, own in matchers:
         cautious[own.window[scale.is_shallow(own.gallery, own.length)]] = True
 
-    present = np.zeros((len(policy.names), lists.windows), bool)
-    unlisted = np.zeros(present.shape)
+    frames = np.zeros((len(policy.names), lists.windows), np.intp)
+    unlisted = np.zeros(frames.shape)
     brief = np.zeros(lists.windows, bool)
     parts = []
     for expert, scale, own in matchers:
-        frames = own.per_window
-        present[expert] = frames > 0
-        unlisted[expert, present[expert]] = scale.absent
-        brief |= present[expert] & (frames < scale.few_frames)
+        frames[expert] = own.per_window
+        present = frames[expert] > 0
+        unlisted[expert, present] = scale.absent
+        brief |= present & (frames[expert] < scale.few_frames)
         ratios = scale.ratios(own.score, own.gallery, cautious[own.window])
-        parts.append(Entries.of(own, scale.surplus(ratios, frames[own.window])))
-    return Evidence(Entries.join(parts), present, cautious, brief, lists.largest_gallery, unlisted)
+        parts.append(Entries.of(own, scale.surplus(ratios, frames[expert, own.window])))
+    return Evidence(Entries.join(parts), frames, cautious, brief, lists.largest_gallery, unlisted)
 
 
-def gains_needed(policy: Policy, evidence: Evidence, claimed: Bools) -> Floats:
+def gains_needed(policy: Policy, evidence: Evidence, claimed: Bools, early: bool = False) -> Floats:
     """The total that a person must pass in each window, or NaN if the model has none for it."""
+    # At a look, its margin allows for the frames being few.
+    brief = evidence.brief & (not early)
     bits = np.uint64(1) << np.arange(len(policy.names), dtype=np.uint64)
     sets = bits @ evidence.present
     needed = np.full(len(sets), np.nan)
     for found in np.unique(sets).tolist():
         names = {name for place, name in enumerate(policy.names) if found >> place & 1}
         for limits in model_of(policy).limits_for(names):
-            alike = (evidence.cautious == limits.cautious) & (evidence.brief == limits.brief)
+            alike = (evidence.cautious == limits.cautious) & (brief == limits.brief)
             own = (alike & (sets == found)).nonzero()[0]
             needed[own] = limits.thresholds(evidence.gallery[own], claimed[own])
-    return needed
+    return needed + _margins(policy, evidence) if early else needed
+
+
+def _margins(policy: Policy, evidence: Evidence) -> Floats:
+    """Of the last look that each window has the lists for, or NaN. Gated ones do not count."""
+    looks = model_of(policy).looks
+    reached = np.full(len(evidence.gallery), len(looks))
+    for name in model_of(policy).scales:
+        frames = evidence.frames[policy.names.index(name)]
+        own = np.searchsorted([look.frames[name] for look in looks], frames, "right")
+        np.minimum(reached, own, out=reached, where=frames > 0)
+    margins: Floats = np.array([np.nan, *(look.margin for look in looks)])[reached]
+    return margins
 
 
 def believed_lists(policy: Policy, rows: Rows) -> Bools:

@@ -22,7 +22,7 @@ def pooled_lists(policy: Policy, pooled: Pooled, experts: Bools) -> Lists:
     return Lists.of(policy, rows, row, pooled.window[row])
 
 
-def by_search_model(policy: Policy, pooled: Pooled, claim: Ints) -> Combined:
+def by_search_model(policy: Policy, pooled: Pooled, claim: Ints, early: bool) -> Combined:
     """`claim` is each window's, or -1. With one, only that person is judged."""
     windows = len(claim)
     claimed = claim >= 0
@@ -37,7 +37,7 @@ def by_search_model(policy: Policy, pooled: Pooled, claim: Ints) -> Combined:
     np.add.at(parts, cells, np.maximum(entries.surplus[leading], 0))
     llr = np.where(evidence.present.any(0), parts.sum(0), np.nan)
 
-    needed = gains_needed(policy, evidence, claimed)
+    needed = gains_needed(policy, evidence, claimed, early)
     passing = np.bincount(
         pairs.window[exceeds(pairs.gain, needed[pairs.window])], minlength=windows
     )
