@@ -7,7 +7,9 @@ import numpy as np
 
 from fusiond.columns.arrays import Bools, Floats, Ints, grouping_order
 from fusiond.errors import InputError
+from fusiond.evaluation import slips
 from fusiond.evaluation.measures import CLEAR_LEAN, strongest_lean
+from fusiond.evaluation.mix_ups import with_mix_ups_noted
 from fusiond.evaluation.truth import (
     ATTACK,
     GENUINE,
@@ -34,10 +36,11 @@ def audited(table: Table, keep_duplicates: bool = False) -> Table:
     if not keep_duplicates:
         table = without_duplicates(table)
     if table.batch.gallery is not None:
-        return with_names_as_subjects(table)
+        return with_mix_ups_noted(slips.without_marks_for_names(with_names_as_subjects(table)))
     if table.classes != VERIFICATION:
         return table
-    return _without_leaks(_with_frames_checked(table))
+    table = slips.with_misspelt_subjects_noted(slips.without_marks_for_names(table))
+    return slips.with_predictions_checked(_without_leaks(_with_frames_checked(table)))
 
 
 def has_backward_expert(table: Table) -> bool:

@@ -134,8 +134,8 @@ def verification_labels(table: Table) -> Ints:
         if unclear.any():
             row = int(unclear.argmax())
             raise InputError(
-                f"{table.where(row)}: {_ids(people, row)} may be one person or two: spell each "
-                "person one way, or add a label column"
+                f"{table.where_stated('subject', row)}: {_ids(people, row)} may be one person or "
+                "two: spell each person one way, or add a label column"
             )
     return np.where(unlabelled, np.where(same, GENUINE, IMPOSTOR), labels).astype(np.int16)
 
@@ -172,8 +172,9 @@ def meant(
 ) -> Ints:
     for code, (word, meaning) in enumerate(zip(words.names, meanings, strict=True)):
         if meaning is None and (words.codes == code).any():
+            fact = "label" if "label" in table.facts else "subject"
             raise InputError(
-                f"{table.where(int((words.codes == code).argmax()))}: unknown label "
+                f"{table.where_stated(fact, int((words.codes == code).argmax()))}: unknown label "
                 f"{word[:64]!r}: {suggestion(word, choices)} (--label-words says what one means)"
             )
     numbers = [UNKNOWN if meaning is None else int(meaning) for meaning in meanings]
@@ -189,8 +190,9 @@ def _contradiction(
     table: Table, words: Coded, people: dict[str, Coded], wrong: Bools
 ) -> InputError:
     row = int(wrong.argmax())
+    where = table.where_stated("label", row)
     return InputError(
-        f"{table.where(row)}: label {words.names[words.codes[row]][:64]!r} contradicts "
+        f"{where}: label {words.names[words.codes[row]][:64]!r} contradicts "
         f"{_ids(people, row)}, as the label does for {wrong.sum():,} of {len(wrong):,} scores. "
         "Correct it, say what the labels mean with --label-words, or --ignore label or subject"
     )

@@ -158,9 +158,9 @@ def _own_places(rows: Rows, identity: Ints, subject: Ints) -> Bools:
 
 def _refuse_listed_strangers(table: Table, windows: Labelled, wrong: Bools) -> None:
     if wrong.any():
-        row = int(windows.decisions.window[wrong.argmax()])
+        where = table.where_stated("label", int(windows.decisions.window[wrong.argmax()]))
         raise InputError(
-            f"{table.where(row)}: the label says that this visitor is a stranger, but they are on "
+            f"{where}: the label says that this visitor is a stranger, but they are on "
             f"their own list, as in {wrong.sum():,} windows in all. In a search, genuine means "
             "enrolled: correct it, or --ignore label"
         )

@@ -68,7 +68,8 @@ def standardised(
     if columns:
         sheet = _renamed(sheet, _mapped(sheet, columns))
     elif not sheet.has_header:
-        sheet = _renamed(sheet, _recognised(sheet, words, is_key))
+        layout = _recognised(sheet, words, is_key)
+        sheet = replace(_renamed(sheet, layout), recognised=layout)
         if "label" in sheet.cells:
             sheet = sheet.with_columns({"label": _plain_labels(sheet.cells["label"])})
     elif {"modelid", "segmentid"} <= sheet.spelling.keys() and "attempt" not in sheet.spelling:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from fusiond.columns.batch import Coded
 from fusiond.errors import InputError
@@ -28,9 +29,7 @@ def with_labels(table: Table, key: Sheet, facts: Collection[str]) -> Table:
     place = {name: number for number, name in enumerate(listed.names)}
     found = np.array([place.get(name, -1) for name in ours.names])
     if (found < 0).all():
-        raise InputError(
-            f"{key.title} names none of the table's attempts, such as {ours.names[0][:64]!r}"
-        )
+        raise _no_match(key, listed, ours)
     unscored = len(place) - int((found >= 0).sum())
     if unscored:
         key.notes.append(
@@ -42,7 +41,32 @@ def with_labels(table: Table, key: Sheet, facts: Collection[str]) -> Table:
         if fact in key.cells and fact != id_column:
             column = _by_attempt(key, fact, listed)
             attached[fact] = Coded(column.names, column.codes[found][ours.codes])
-    return replace(table, facts=table.facts | attached)
+    places = replace(key, cells=pl.DataFrame())  # the table outlives the key's cells
+    key_codes = listed.codes
+    where_scored = table.where
+
+    def where(row: int) -> str:
+        code = found[ours.codes[row]]
+        return where_scored(row) if code < 0 else places.where(int((key_codes == code).argmax()))
+
+    return replace(
+        table,
+        facts=table.facts | attached,
+        guessed=table.guessed - attached.keys(),
+        where_keyed=dict.fromkeys(attached, where),
+    )
+
+
+def _no_match(key: Sheet, listed: Coded, ours: Coded) -> InputError:
+    theirs = next(iter(listed.names), "")
+    example = "attempt=NAME"
+    if not key.has_header:
+        example = f"reference=1,probe=2,label={key.recognised.get('label', 3)}"
+    return InputError(
+        f"{key.title} has ids such as {theirs[:64]!r}, which match none of the table's, such as "
+        f"{ours.names[0][:64]!r}: if other columns hold them, say which, as in "
+        f"--label-columns {example}"
+    )
 
 
 def _by_attempt(key: Sheet, fact: str, listed: Coded) -> Coded:

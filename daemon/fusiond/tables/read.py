@@ -150,7 +150,8 @@ def _table(sheet: Sheet, name: str, wanted: Wanted) -> Table:
         columns["time"] = spread(cells.times(sheet, "time"))
         refuse_empty("time", np.isnan(columns["time"]))
     facts = {fact: spread(cells.texts(sheet, fact)) for fact in wanted.facts if fact in sheet.cells}
-    return Table(Batch(**columns), opinions.classes, facts, where, guessed=opinions.guessed)
+    guessed = opinions.guessed | ({"label"} & sheet.recognised.keys())
+    return Table(Batch(**columns), opinions.classes, facts, where, guessed=guessed)
 
 
 def _attempts(sheet: Sheet) -> Coded:

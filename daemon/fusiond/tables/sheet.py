@@ -32,6 +32,7 @@ class Sheet:
     separator: str | None = None  # None for Parquet
     first_line: int = 1  # the line of the first row
     has_header: bool = True  # if not, the columns are named by their numbers
+    recognised: dict[str, str] = field(default_factory=dict)  # numbers taken from a known layout
     origin: Ints | None = None  # each row's place in the file, if rows were repeated
     notes: list[str] = field(default_factory=list)  # what was left out, for the user
 

@@ -23,17 +23,26 @@ class Table:
     facts: dict[str, Coded] = field(default_factory=dict)  # label, subject and groups, by row
     where: Callable[[int], str] = "row {}".format  # a row's place in its file
     notes: tuple[str, ...] = ()  # what was left out of it and why, for the user
-    guessed: frozenset[str] = frozenset()  # taken for experts only because they hold numbers
+    guessed: frozenset[str] = frozenset()  # experts, and `label`, known only by what they hold
+    where_keyed: dict[str, Callable[[int], str]] = field(default_factory=dict)  # facts from a key
 
     def __getitem__(self, rows: Ints | Bools) -> Self:
-        where = self.where
         length = len(self.batch)
+
+        def moved(where: Callable[[int], str]) -> Callable[[int], str]:
+            return lambda row: where(int(np.arange(length)[rows][row]))
+
         return replace(
             self,
             batch=self.batch[rows],
             facts={name: column[rows] for name, column in self.facts.items()},
-            where=lambda row: where(int(np.arange(length)[rows][row])),
+            where=moved(self.where),
+            where_keyed={fact: moved(where) for fact, where in self.where_keyed.items()},
         )
+
+    def where_stated(self, fact: str, row: int) -> str:
+        """The place to correct a row's fact, which may be in the file of --labels."""
+        return self.where_keyed.get(fact, self.where)(row)
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))

@@ -53,6 +53,9 @@ def with_score_gates(policy: Policy, windows: Labelled, settings: Settings) -> P
         name = policy.names[number]
         expert = experts[name]
         own = _dense_rows(policy, number, windows)
+        if not isinstance(windows.index, slice):
+            # Overlapping windows repeat a row, and a score that repeats may be a failure code.
+            own = own[np.unique(windows.index[own], return_index=True)[1]]
         if has_liveness:
             not_its_concern = IMPOSTOR if expert.role == "liveness" else ATTACK
             own = own[label[own] != not_its_concern]
