@@ -58,7 +58,9 @@ def with_labels(table: Table, key: Sheet, facts: Collection[str]) -> Table:
 
 
 def _no_match(key: Sheet, listed: Coded, ours: Coded) -> InputError:
-    theirs = next(iter(listed.names), "")
+    if not listed.names:
+        return InputError(f"{key.title} names no attempts")
+    theirs = listed.names[0]
     example = "attempt=NAME"
     if not key.has_header:
         example = f"reference=1,probe=2,label={key.recognised.get('label', 3)}"
