@@ -69,6 +69,9 @@ MAX_RECENT_BATCH_CELLS = 20_000  # of posteriors and lists; a batch with more is
 MAX_RECENT_DECISIONS = 500_000
 REMEMBERED_HAND_OVERS = 1 << 15  # through a restart, by decision id
 MAX_CACHED_CELLS = 400_000  # of the newest decisions, kept ready for readers
+TRAIL_SECONDS = 90.0  # after a read begins, the daemon notes where its prefix's decisions lie
+MAX_IDLE_TRAILS = 2_000
+MAX_TRAIL_SPANS = 32
 MAX_BEHIND_SECONDS = 2.0  # past this, the daemon cannot tell a reader that nothing has happened
 
 # The stores.

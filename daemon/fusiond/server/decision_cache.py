@@ -3,11 +3,19 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from fusiond.backend.interface import DecisionLog, Issued
 from fusiond.columns.records import Record, records
 from fusiond.limits import MAX_CACHED_CELLS
 from fusiond.policy.tasks import VERIFICATION
+
+
+class Span(NamedTuple):
+    """The positions past `after`, up to and including `last`."""
+
+    after: int
+    last: int
 
 
 class Page:
@@ -97,6 +105,17 @@ class PageCache:
                 yield Page(issued)
         for index in range(bisect_right(self._last_positions, position), len(self._pages)):
             yield self._pages[index]
+
+    def within(self, spans: Sequence[Span], position: int) -> Iterator[Page]:
+        """The pages after a position that these sorted spans touch."""
+        for span in spans:
+            if position >= span.last:
+                continue
+            for page in self.after(max(position, span.after)):
+                yield page
+                position = page.positions[-1]
+                if position >= span.last:
+                    break
 
     def locate(self, position: int) -> tuple[Page, int] | None:
         """A decision's page and row, unless it has been pruned or erased."""

@@ -11,22 +11,24 @@ import heapq
 import secrets
 import time
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
+from operator import attrgetter
 
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Backend, Issued, RoutedRows
 from fusiond.errors import StoreError
 from fusiond.keys import Key, covers
 from fusiond.limits import MAX_BEHIND_SECONDS, MAX_PAGE_BYTES
-from fusiond.server.decision_cache import Page, PageCache
+from fusiond.server.decision_cache import Page, PageCache, Span
 from fusiond.server.hand_overs import HandOvers
 from fusiond.server.messages import NO_POLICY, Peer, Refusal
 from fusiond.server.read_replies import ReadReply
 from fusiond.server.reads import Read
 from fusiond.server.tickets import Asker, Tickets
+from fusiond.server.trails import Trails
 from fusiond_client.doors import door_named_by
 from fusiond_client.wire import MAX_ID_BYTES, MAX_PAGE_LENGTH, Code
 
@@ -64,13 +66,14 @@ class Readers:
         self._clock = clock
         self.per_key = per_key
         self._cache = PageCache(backend)
+        self._trails = Trails()
         self._tickets = Tickets(backend, self._cache, hand_overs, clock)
         self.begin_epoch()
         self._of_peer: dict[Peer, _Reading] = {}
         self._of_key: Counter[str] = Counter()
         # Each reading is either ready, to be served in turn, or parked under its prefixes.
         self._ready: dict[_Reading, None] = {}
-        self._parked: defaultdict[int, dict[str, set[_Reading]]] = defaultdict(dict)  # by length
+        self._parked: dict[str, set[_Reading]] = {}
         self._deadlines: list[tuple[float, int, _Reading]] = []
         self._tie_breaker = count()
 
@@ -90,6 +93,10 @@ class Readers:
             return
         deadline = now + (request.wait_seconds or 0)
         reading = _Reading(peer, request, prefixes, position, deadline, self._clock.since_boot())
+        for prefix in prefixes:
+            # A ticket's reader holds no cursor to come back with.
+            began = reading.received if request.ticket is None else None
+            self._trails.follow(prefix, self._cache.last_position, began)
         self._of_peer[peer] = reading
         self._ready[reading] = None
         self._of_key[peer[0]] += 1
@@ -101,15 +108,16 @@ class Readers:
     def publish(self, pages: list[Issued]) -> None:
         for issued in pages:
             page = Page(issued, self._clock.since_boot())
-            for length, parked in list(self._parked.items()):
-                starts = {attempt[:length] for attempt in page.as_doors} if length else {""}
-                for reading in {r for prefix in starts & parked.keys() for r in parked[prefix]}:
+            span = Span(self._cache.last_position, page.positions[-1])
+            for prefix in self._trails.add(page, span):
+                for reading in list(self._parked.get(prefix, ())):
                     self._wake(reading)
             self._cache.add(page)
             self._tickets.publish(page)
 
     def drop_cache(self) -> None:
         self._cache.clear()
+        self._trails.blur(self._cache.last_position)
         self._tickets.forget_decisions()
         self.begin_epoch()
 
@@ -119,6 +127,8 @@ class Readers:
 
     def tidy(self, *, visits_under_way: bool) -> None:
         self._tickets.trim()
+        in_use = {prefix for reading in self._of_peer.values() for prefix in reading.prefixes}
+        self._trails.trim(in_use, self._clock.since_boot())
         if visits_under_way:
             self._tickets.prepare()
         if self._parked and self._trouble():
@@ -145,14 +155,17 @@ class Readers:
             if self._of_peer.get(reading.peer) is reading and reading not in self._ready:
                 self._wake(reading)
         stop = time.perf_counter() + seconds
-        for reading in list(self._ready):
+        longest_waiting = next(iter(self._ready), None)
+        # Those who have kept up go first: a door must not queue behind readers of a backlog.
+        newest_first = sorted(self._ready, key=attrgetter("position"), reverse=True)
+        for reading in newest_first:
+            if time.perf_counter() > stop and reading not in (newest_first[0], longest_waiting):
+                continue
             try:
                 self._serve(reading, now, stop)
             except (Refusal, StoreError) as error:
                 self._end(reading)
                 self._fail(reading.peer, reading.request, error)
-            if time.perf_counter() > stop:
-                break
 
     def _serve(self, reading: _Reading, now: float, stop: float) -> None:
         found = ReadReply(self._log, self._clock, reading.doors)
@@ -217,7 +230,7 @@ class Readers:
             if request.after:
                 raise Refusal(Code.BAD_CURSOR, "decisions after this cursor have been pruned")
             reading.position = self._log.pruned_position
-        for page in self._cache.after(reading.position):
+        for page in self._cache.within(self._trails.spans(reading.prefixes), reading.position):
             rows = page.starting_with(reading.prefixes)
             rows = rows[bisect_right(rows, reading.position, key=page.positions.__getitem__) :]
             if request.attempt is not None:
@@ -263,7 +276,7 @@ class Readers:
 
     def _park(self, reading: _Reading) -> None:
         for prefix in reading.prefixes:
-            self._parked[len(prefix)].setdefault(prefix, set()).add(reading)
+            self._parked.setdefault(prefix, set()).add(reading)
         heapq.heappush(self._deadlines, (reading.deadline, next(self._tie_breaker), reading))
         if len(self._deadlines) > 2 * len(self._of_peer) + 1000:
             live = [r for r in self._of_peer.values() if r not in self._ready]
@@ -271,12 +284,9 @@ class Readers:
 
     def _unpark(self, reading: _Reading) -> None:
         for prefix in reading.prefixes:
-            parked = self._parked[len(prefix)]
-            parked[prefix].remove(reading)
-            if not parked[prefix]:
-                del parked[prefix]
-            if not parked:
-                del self._parked[len(prefix)]
+            self._parked[prefix].remove(reading)
+            if not self._parked[prefix]:
+                del self._parked[prefix]
 
     def _wake(self, reading: _Reading) -> None:
         # Nothing published while it was parked was for it.
