@@ -8,7 +8,8 @@ from random import Random
 import pytest
 
 from fusiond.standalone.database import FILE_NAME
-from fusiond.timeline.lockout import claim_key, door_key
+from fusiond.timeline.lockout import door_key
+from fusiond_client.names import name_key
 from serving import site_for
 
 POLICY = "[lockout]\nfailures = 2\nseconds = 30\n[experts.face]"
@@ -52,8 +53,8 @@ def test_a_key_is_its_own_key():
     random = Random(0)
     letters = [*"aZ \xdf\u0130\u0301\u0345\u200b\xa8\u2122\u3164\u1e9e\u03c2\ufb01", "\U0001d400"]
     for _ in range(3000):
-        key = claim_key("".join(random.choices(letters, k=4)))
-        assert claim_key(key) == key
+        key = name_key("".join(random.choices(letters, k=4)))
+        assert name_key(key) == key
 
 
 def test_windows_with_no_claim_count_against_their_door_alone():

@@ -16,7 +16,7 @@ from fusiond.errors import InputError, StoreError
 from fusiond.limits import INBOX_BYTES, SENDER_IDLE_SECONDS
 from fusiond.policy.schema import Policy
 from fusiond.timeline.codec import seal, unseal
-from fusiond.timeline.lockout import claim_key
+from fusiond_client.names import name_key
 
 NODE_LIFETIME_SECONDS = 2.0
 NODE_PREFIX = f"format-{FORMAT_VERSION}."  # of a node's name; an older node will not run beside it
@@ -145,7 +145,7 @@ class Streams:
         return closed
 
     async def clear_lockout(self, name: str) -> None:
-        await self.decisions.append(seal(DecisionMessage(lockouts={claim_key(name): None})))
+        await self.decisions.append(seal(DecisionMessage(lockouts={name_key(name): None})))
 
     async def settle(self, claim: str | None = None) -> int:
         """Waits until all that is in the inboxes is judged, issued, and gone from them."""

@@ -1,7 +1,6 @@
 """What each row really was, from its label and from who was claimed and who was there."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +13,7 @@ from fusiond.errors import InputError, suggestion
 from fusiond.fusion.rows import Rows
 from fusiond.tables.table import Table
 from fusiond_client.labels import Label, label_of
+from fusiond_client.names import name_key
 
 IMPOSTOR = int(Label.IMPOSTOR)
 GENUINE = int(Label.GENUINE)
@@ -59,13 +59,12 @@ def unanimous(codes: Ints, sizes: Ints) -> tuple[Ints, Bools]:
 
 
 def plain_id(name: str) -> str:
-    """What is left of an id after the changes that spreadsheets and typists make.
+    """A name's key, less the zeros and spaces that spreadsheets and typists add or drop.
 
     >>> plain_id("ANN"), plain_id("p007"), plain_id("7.0")
     ('ann', 'p7', '7')
     """
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return _PADDING.sub("", " ".join(folded.split()))
+    return _PADDING.sub("", " ".join(name_key(name).split()))
 
 
 def one_spelling_each(columns: dict[str, Coded]) -> dict[str, Coded]:

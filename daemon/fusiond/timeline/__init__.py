@@ -4,7 +4,7 @@ Public names, by module:
 
 - codec: *
 - entries: Entry, Timeline, public_ids
-- lockout: Changes, Failures, Lockouts, claim_key, door_in, names, tries
+- lockout: Changes, Failures, Lockouts, door_in, names, tries
 - locks: Locks, lock_key
 - sequencer: Commit, Sequencer
 """

@@ -15,7 +15,6 @@ failure says if that is longer: being locked out at one door must not send a gue
 `judge` and `update`, since a change counts only once it is in the log.
 """
 
-import unicodedata
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from itertools import islice, takewhile
@@ -29,13 +28,10 @@ from fusiond.limits import MAX_LOCKOUT_CLAIMS, ROUND_PRUNED_ROWS
 from fusiond.policy.lockout import Lockout
 from fusiond.policy.routes import Routes
 from fusiond_client.doors import door_of
+from fusiond_client.names import name_key
 
-# It starts with a format character, and `claim_key` removes those, so no claim can spell it.
+# It starts with a format character, and `name_key` removes those, so no claim can spell it.
 _DOOR = "\N{INVISIBLE SEPARATOR}door:"
-# Fillers and variation selectors show as nothing too, but are not classed as format characters.
-_UNSEEN = frozenset(
-    map(chr, [0x34F, 0x115F, 0x1160, *range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)])
-)
 
 
 class Failures(NamedTuple):
@@ -58,22 +54,6 @@ _IS_FAILURE[Reason.OVERFLOW] = True  # it had its early looks, unlike other unde
 _IS_FAILURE[Reason.LOCKED] = False
 
 
-def claim_key(claim: str) -> str:
-    """One key for all forms of a name that look alike.
-
-    >>> claim_key(" JOSE\\N{COMBINING ACUTE ACCENT}\\N{ZERO WIDTH SPACE}")
-    'josé'
-    """
-    if claim.isascii():
-        return claim.strip().lower()
-    # Folding can undo a normal form, and the reverse, so both are done twice.
-    folded = claim
-    for _ in range(2):
-        folded = unicodedata.normalize("NFKD", folded).casefold()
-    seen = (c for c in folded if unicodedata.category(c) != "Cf" and c not in _UNSEEN)
-    return unicodedata.normalize("NFKC", "".join(seen)).strip()
-
-
 def door_key(attempt: str, policy_prefix: str = "") -> str:
     return _DOOR + door_of(attempt, policy_prefix)
 
@@ -86,8 +66,8 @@ def names(key: str, name: str) -> bool:
     """Whether a key is a form of this name, or a door that has it as its name or a part of that."""
     door = door_in(key)
     if door is None:
-        return claim_key(key) == claim_key(name)
-    return claim_key(name) in map(claim_key, [door, door + "/", *door.split("/")])
+        return name_key(key) == name_key(name)
+    return name_key(name) in map(name_key, [door, door + "/", *door.split("/")])
 
 
 def people(decisions: Decisions) -> Objects:
@@ -171,7 +151,7 @@ class Lockouts:
         ):
             keys = []
             if person and (claim or not failed):
-                keys.append(claim_key(person))
+                keys.append(name_key(person))
             if rule.doors and not claim:
                 keys.append(door_key(attempt, policy_prefix))
             counts = []
@@ -201,7 +181,7 @@ class Lockouts:
     def waiting(self, now: float) -> Iterator[tuple[str, float, float]]:
         """Each key that some door would refuse, its last failure, and when none will any more."""
         every_rule = set(self._rules.values())
-        folded = (key if key.startswith(_DOOR) else claim_key(key) for key in self.failures)
+        folded = (key if key.startswith(_DOOR) else name_key(key) for key in self.failures)
         for key in dict.fromkeys(folded):
             count = self._count(key)
             door = door_in(key)
@@ -221,8 +201,8 @@ class Lockouts:
             self._drop(key)
             if failures:
                 self.failures[key] = failures
-                if not key.startswith(_DOOR) and claim_key(key) != key:
-                    self._spellings.setdefault(claim_key(key), set()).add(key)
+                if not key.startswith(_DOOR) and name_key(key) != key:
+                    self._spellings.setdefault(name_key(key), set()).add(key)
         excess = max(len(self.failures) - MAX_LOCKOUT_CLAIMS, 0)
         dropped: Changes = dict.fromkeys(islice(self.failures, excess))
         for key in dropped:
@@ -253,7 +233,7 @@ class Lockouts:
 
     def _drop(self, key: str) -> None:
         if self.failures.pop(key, None) and self._spellings:
-            spellings = self._spellings.get(claim_key(key), set())
+            spellings = self._spellings.get(name_key(key), set())
             spellings.discard(key)
             if not spellings:
-                self._spellings.pop(claim_key(key), None)
+                self._spellings.pop(name_key(key), None)

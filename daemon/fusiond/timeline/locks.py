@@ -13,7 +13,8 @@ from fusiond.columns.arrays import Bools
 from fusiond.columns.decisions import ACCEPT, UNDECIDED, Decisions, Reason
 from fusiond.errors import InputError
 from fusiond.limits import MAX_LOCKS
-from fusiond.timeline.lockout import claim_key, people
+from fusiond.timeline.lockout import people
+from fusiond_client.names import name_key
 from fusiond_client.wire import MAX_ID_BYTES
 
 
@@ -25,7 +26,7 @@ def lock_key(name: str) -> str:
         raise InputError("the name is not valid UTF-8") from None
     if size > MAX_ID_BYTES:
         raise InputError(f"a name has at most {MAX_ID_BYTES} bytes")
-    key = claim_key(name)
+    key = name_key(name)
     if not key:
         raise InputError("the name is blank")
     return key
@@ -35,10 +36,10 @@ def lock_key(name: str) -> str:
 class Locks:
     """Never changed in place, so that another thread may read it."""
 
-    since: Mapping[str, float] = field(default_factory=dict)  # Unix time, by `claim_key`
+    since: Mapping[str, float] = field(default_factory=dict)  # Unix time, by `name_key`
 
     def __contains__(self, name: str) -> bool:
-        return claim_key(name) in self.since
+        return name_key(name) in self.since
 
     def adding(self, name: str, wall: float) -> "Locks":
         key = lock_key(name)

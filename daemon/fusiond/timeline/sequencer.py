@@ -15,8 +15,8 @@ from fusiond.limits import DECISIONS_PER_MESSAGE, ROUND_ROWS_JUDGED
 from fusiond.policy.routes import UNROUTED, Routes
 from fusiond.policy.schema import Policy
 from fusiond.timeline.entries import Entry, Timeline, Voids
-from fusiond.timeline.lockout import claim_key
 from fusiond.timeline.recovery import condensed
+from fusiond_client.names import name_key
 
 _TICK_SECONDS = 0.002  # deadlines this close together share a commit
 _JUST_LATE_SECONDS = 1e-3
@@ -125,9 +125,9 @@ class Sequencer:
         An unlock needs it as a lock does. The engine knows nothing of locks, so to it the person
         was accepted all along, and under `changes_only` it would never say so again.
         """
-        key = claim_key(person)
+        key = name_key(person)
         for name, engine in self.engines.items():
-            windows = [n for n, accepted in engine.sessions().items() if claim_key(accepted) == key]
+            windows = [n for n, accepted in engine.sessions().items() if name_key(accepted) == key]
             self.void(name, Reason.LOCKED, windows)
 
     def end_visit(self, attempt: str) -> None:
