@@ -17,19 +17,15 @@ STEP = 0.0173  # so that no frame falls on a deadline
 class Wire:
     """Runs the daemon and the sensors until every message sent has been dealt with."""
 
-    def __init__(self, site, stack, holding):
+    def __init__(self, site, stack):
         self.site = site
         self.sensors = []
         self.in_flight = 0
         self.commits = 0
         sockets = site.daemon._sockets
-        take_pong = Link._take_pong
         replies = Link.replies
         local_messages = sockets._local_messages
         send = sockets.send
-
-        def pong(link, reply):
-            take_pong(link, reply | {"may_wait": holding})
 
         def counted(messages):
             for message in messages:
@@ -51,7 +47,6 @@ class Wire:
         real_send = zmq.Socket.send
         store = site.daemon._backend._store
         real_append = store.append
-        stack.enter_context(patch.object(Link, "_take_pong", pong))
         stack.enter_context(patch.object(Link, "replies", lambda link: counted(replies(link))))
         stack.enter_context(patch.object(zmq.Socket, "send", zmq_send))
         sockets._local_messages = lambda: counted(local_messages())
@@ -76,8 +71,7 @@ class Wire:
             if self.reader.socket.poll(0):
                 self.in_flight -= 1
                 answer = self.reader.receive()
-            holding = self.site.daemon._holding
-            if not (self.in_flight or holding._next_round or holding.is_recalling):
+            if not self.in_flight:
                 return answer
             time.sleep(0)
         raise TimeoutError(f"{self.in_flight} messages were lost")
@@ -109,7 +103,7 @@ def outline(decision):
 
 
 @contextmanager
-def wired(policy, holding=True):
+def wired(policy):
     with site_for(policy, start=False) as site, _simulated_time(site), ExitStack() as stack:
         site.start()
-        yield Wire(site, stack, holding)
+        yield Wire(site, stack)

@@ -1,31 +1,28 @@
 """Turns published observations into batch messages."""
 
+import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import chain, count
 from typing import Any, Self
 
 import msgpack
 
 from fusiond_client import values
 from fusiond_client.clock import local_now, local_time_of
-from fusiond_client.compact import NameTable, packed_lists
 from fusiond_client.errors import InvalidValueError
 from fusiond_client.link import Message
 from fusiond_client.values import Column
-from fusiond_client.wire import MAX_LINGERING_ROWS, NUMBERED_FIELDS
 
 # Rows lie end to end in one list, which is quick to add to and leaves the collector no work. Each
 # is its capture time on the local clock, attempt, score, claim, and a dict of rarer fields or None.
 Rows = list[Any]
 ROW_ITEMS = 5
-CAPTURED_ITEM = 0
 ATTEMPT_ITEM = 1
 EXTRA_ITEM = 4
-_LEAST_ROWS_NUMBERED = 100  # with fewer, the plain forms are as quick to read
-_LEAST_ROWS_PACKED = 16
-_TEXT_HEADER_BYTES = 5
+_LEAST_ROWS_PACKED = 16  # with fewer, a map for each is as quick to read
+_NO_LIST = -1
 _NOT_NUMBERS = ("end", "posterior", "candidates")  # among the rarer fields
 
 
@@ -50,28 +47,6 @@ class Block:
     def ends(self) -> bool:
         return any(self.columns.get("end", ()))
 
-    @property
-    def is_of_one_visit(self) -> bool:
-        """Whether these are a few frames of one attempt, each with its own time."""
-        if not 0 < len(self) <= MAX_LINGERING_ROWS or not isinstance(self.captured, list):
-            return False
-        return self.attempts.count(self.attempts[0]) == len(self)
-
-    @cached_property
-    def numbered_bytes(self) -> dict[str, int]:
-        """The columns whose names are worth numbering, and their most bytes when spelled out."""
-        # Given `end` beside numbers, the daemon would have to recall every sensor's permit.
-        if len(self) < _LEAST_ROWS_NUMBERED or self.ends:
-            return {}
-        sizes = {}
-        for name in self.columns.keys() & NUMBERED_FIELDS:
-            column = self.columns[name]
-            assert isinstance(column, list)
-            with suppress(TypeError):  # a claim is None
-                text = "".join(column).encode(errors="backslashreplace")
-                sizes[name] = len(text) + _TEXT_HEADER_BYTES * len(self)
-        return sizes
-
     def time_of(self, row: int) -> float:
         return self.captured[row] if isinstance(self.captured, list) else self.captured
 
@@ -90,19 +65,19 @@ class Block:
             return [self]
         return [self.part(start, start + length) for start in range(0, len(self), length)]
 
-    def message(
-        self, envelope: Message, clock_offset: float, tables: Mapping[str, NameTable]
-    ) -> bytes:
+    def message(self, envelope: Message, clock_offset: float) -> bytes:
         """Times are put on the daemon's clock anew for each sending, in case that has stepped."""
         message: Message = envelope | self.columns
-        if self.is_of_one_visit:
-            message["attempt"] = self.attempts[0]
-        for name in self.numbered_bytes.keys() & tables.keys():
-            message[name] = tables[name].numbered(message[name])
+        if isinstance(self.captured, list):
+            # The times say how many rows there are, so a name that they all share is given once.
+            for field in message.keys() & {"attempt", "claim"}:
+                names = message[field]
+                if names.count(names[0]) == len(names):
+                    message[field] = names[0]
         if not self.ends:
             message.pop("end", None)
         if "candidates" in message and len(self) >= _LEAST_ROWS_PACKED:
-            message["candidates"] = packed_lists(message["candidates"])
+            message["candidates"] = _packed_lists(message["candidates"])
         if isinstance(self.captured, list):
             message["time"] = values.packed([time + clock_offset for time in self.captured])
         else:
@@ -113,7 +88,18 @@ class Block:
         return packed
 
 
-NO_ROWS = Block({"attempt": []}, [])
+def _packed_lists(lists: list[Any]) -> Message:
+    """From a map of candidates, or None, for each row. See docs/protocol.md."""
+    given = list(filter(None, lists))
+    place_of: defaultdict[str, int] = defaultdict(count().__next__)
+    places = list(map(place_of.__getitem__, chain.from_iterable(given)))
+    lengths = [_NO_LIST if row is None else len(row) for row in lists]
+    return {
+        "names": list(place_of),
+        "lengths": struct.pack(f"{len(lengths)}b", *lengths),
+        "places": struct.pack(f"<{len(places)}I", *places),
+        "scores": values.packed(list(chain.from_iterable(map(dict.values, given)))),
+    }
 
 
 def blocks_of_rows(rows: Rows) -> Iterator[Block]:

@@ -3,7 +3,7 @@
 Rows wait in a list, become blocks, and go out as messages numbered 1, 2, 3 under a random sender
 name. The daemon stores each number once, and acknowledges the highest. After silence or a refusal
 that used no number up, every unacknowledged block goes out again under the number that it had.
-While the daemon permits it, rows stay in the list for a moment: see lingering.py.
+Rows that are no news stay in the list for a moment: see cadence.py.
 """
 
 import logging
@@ -18,40 +18,30 @@ from contextlib import suppress
 import zmq
 
 from fusiond_client import in_process
-from fusiond_client.batching import ATTEMPT_ITEM, NO_ROWS, ROW_ITEMS, Block, Rows, blocks_of_rows
+from fusiond_client.batching import ATTEMPT_ITEM, ROW_ITEMS, Block, Rows, blocks_of_rows
+from fusiond_client.cadence import Cadence
 from fusiond_client.clock import local_now
-from fusiond_client.compact import NameTable
 from fusiond_client.errors import FusiondError, RefusedError
-from fusiond_client.lingering import Permit, Stalls
 from fusiond_client.link import Link, Message
 from fusiond_client.wire import (
     MAX_BATCH_LENGTH,
     MAX_BULK_MESSAGES_IN_FLIGHT,
+    MAX_DELAYED_ROWS,
     MAX_MESSAGE_BYTES,
     MAX_MESSAGES_IN_FLIGHT,
-    NUMBERED_FIELDS,
     Code,
 )
 
 log = logging.getLogger("fusiond_client")
 
 HEARTBEAT_SECONDS = 2.0
-# Frames show that a sensor is alive too. It then pings only to keep the daemon's time, which it
-# trusts for five seconds: with the first frames after so long, or else alone.
-_HEARTBEAT_WITH_FRAMES_SECONDS = 3.5
-_LATEST_HEARTBEAT_SECONDS = 4.7
 _BUSY_PAUSE_SECONDS = 0.05
 _UNAVAILABLE_PAUSE_SECONDS = 0.2
-_RETURN_SECONDS = 1.0  # that a flush waits to give a permit back, once its rows are stored
 _SEQ_BYTES = 9  # the most that a message can grow by if it is sent again under another number
-_MOST_NAME_BYTES = MAX_MESSAGE_BYTES // 3  # so that numbered messages are nearly sure to fit
-# Waiting must never use up the buffer, or the messages that may be in flight.
-_LEAST_CAPACITY_TO_WAIT = 1_000
-_MOST_WAITING_MESSAGES = MAX_MESSAGES_IN_FLIGHT // 2
 
 
 class Delivery(threading.Thread):
-    """Owns the link. Other threads touch only `rows` and what `progress` guards."""
+    """Owns the link. Other threads touch only `rows`, the flags, and what `progress` guards."""
 
     def __init__(
         self, link: Link, shared: Message, capacity: int, report: Callable[[FusiondError], None]
@@ -66,8 +56,11 @@ class Delivery(threading.Thread):
         self.capacity = capacity
         self.failure: BaseException | None = None
         self.asleep = False
-        # While it sleeps, it will wake by itself in time for a fresh frame of this attempt.
-        self.lingering_on: str | None = None
+        self.dozing = False  # it is asleep, but will wake by itself at the end of the delay
+        self.urgent = False  # some row in the list must not wait for that
+        self.cadence = Cadence()
+        # Waiting must never use up the buffer.
+        self.most_delayed_items = min(MAX_DELAYED_ROWS, capacity // 4) * ROW_ITEMS
         self.stopping = False
 
         # Guards the two counts, the two queues, and rows leaving the list.
@@ -82,18 +75,12 @@ class Delivery(threading.Thread):
         self._sender = secrets.token_hex(12)
         self._acked = 0  # the highest seq acknowledged
         self._sent = 0  # how many of `_unacked` are out on this connection
-        self._tables = {field: NameTable() for field in NUMBERED_FIELDS}
-        self._stalls = Stalls()
-        self._permit = Permit(self._stalls)
+        self._delay_ends = 0.0
         self._hurried = False  # somebody awaits the rows published so far
-        self._flushes = 0  # that are waiting; `progress` guards it
-        self._owes_answer = False  # to the daemon's recall
-        self._may_be_held = False  # the last message said `may_wait`
         self._held_back = ""  # why the daemon last did so
         self._disowned = False
         self._resume_at = 0.0
         self._next_heartbeat = 0.0
-        self._last_heartbeat = -math.inf
         # Up to a second more, so that sensors that start together do not stay in step.
         self._heartbeat_seconds = HEARTBEAT_SECONDS + secrets.randbelow(1000) / 1000
         self._awaiting_since: float | None = local_now()
@@ -104,8 +91,8 @@ class Delivery(threading.Thread):
             self._ringer.send(b"!")
 
     def hurry(self) -> None:
-        """Have the rows published so far neither linger here, nor be held by the daemon."""
-        if self.rows or self.rows_in_blocks or self._permit.is_out:
+        """Have the rows published so far wait neither here nor in the daemon."""
+        if self.rows or self.rows_in_blocks:
             self._hurried = True
             self.wake()
 
@@ -115,7 +102,10 @@ class Delivery(threading.Thread):
             while self.rows:
                 self._gather_rows()
             self._waiting += blocks
-            self.rows_in_blocks += sum(map(len, blocks))
+            rows = sum(map(len, blocks))
+            self.rows_in_blocks += rows
+            if rows <= MAX_DELAYED_ROWS:
+                self.urgent = True
         self.wake()
 
     @property
@@ -143,20 +133,9 @@ class Delivery(threading.Thread):
         """Wait for the rows queued so far. Returns how many of them are still not dealt with."""
         with self.progress:
             goal = self.rows_done + self.pending
-            self._flushes += 1
-            try:
-                self.hurry()
-                self.progress.wait_for(lambda: self.rows_done >= goal or self.stopping, timeout)
-                if self.rows_done >= goal:
-                    self._await_permits_return(timeout)
-            finally:
-                self._flushes -= 1
+            self.hurry()
+            self.progress.wait_for(lambda: self.rows_done >= goal or self.stopping, timeout)
             return max(goal - self.rows_done, 0)
-
-    def _await_permits_return(self, timeout: float | None) -> None:
-        """The process may end next, and then the window could never accept."""
-        seconds = _RETURN_SECONDS if timeout is None else min(timeout, _RETURN_SECONDS)
-        self.progress.wait_for(lambda: not self._permit.is_out or self.stopping, seconds)
 
     def stop(self) -> None:
         self._refuse_more()
@@ -174,12 +153,9 @@ class Delivery(threading.Thread):
     def run(self) -> None:
         try:
             while not self.stopping:
-                began = local_now()
                 self.send()
-                slept = self._wait()
+                self._wait()
                 self.receive()
-                now = local_now()
-                self._stalls.note(now - began - slept, now)
         except BaseException as error:
             self.failure = error
             log.exception("the thread that sends for %s has failed", self._shared["expert"])
@@ -194,28 +170,32 @@ class Delivery(threading.Thread):
             return
         self._resume_at = 0.0
         if now >= self._next_heartbeat:
-            self._last_heartbeat = now
             self._next_heartbeat = now + self._heartbeat_seconds
             self._link.ping(expert=self._shared["expert"])
             self._awaiting_since = self._awaiting_since or now
         if not self._link.knows_time:
             return
         while self._sent < len(self._unacked):
-            self._send_message(self._message(self._unacked[self._sent], {}))
+            self._send_message(self._message(self._unacked[self._sent]))
+        if self._may_send() and self._has_work(now):
+            self._send_new(now)
+
+    def _send_new(self, now: float) -> None:
+        # The flags are lowered first, so that one raised for a later row is never lost.
         hurried = self._hurried
-        if hurried:
-            self._hurried = False
-            self._permit.drop()
-        while self._has_work() and self._may_send():
-            self._send_next_block(hurried)
-        if hurried and self._has_work():
-            self._hurried = True
-            return
-        if self._owes_answer or (hurried and self._may_be_held and self._unacked):
-            # The daemon holds nothing of a connection past its ping.
-            self._link.ping()
-            self._may_be_held = False
-            self._owes_answer = False
+        urgent = self.urgent
+        self._hurried = self.urgent = False
+        is_patient = not hurried and not urgent and bool(self.cadence.delay_seconds)
+        while self._waiting or self.rows:
+            if not self._may_send():
+                self._hurried |= hurried
+                self.urgent |= urgent
+                return
+            self._send_next_block(is_patient)
+            self._delay_ends = now + self.cadence.delay_seconds
+            is_patient &= not self.urgent
+        if hurried and self._unacked:
+            self._link.ping()  # which has the daemon commit at once
 
     def receive(self) -> None:
         for reply in self._link.replies():
@@ -226,42 +206,18 @@ class Delivery(threading.Thread):
 
     def _move_on(self) -> None:
         self._link.move_on()
-        self._start_over()
+        self._sent = 0
         self._awaiting_since = local_now()
 
-    def _start_over(self) -> None:
-        """All that is unacknowledged will go out again."""
-        self._sent = 0
-        self._permit.drop()
-        self._forget_names()
-
-    def _forget_names(self) -> None:
-        for table in self._tables.values():
-            table.start_again()
-
-    def _has_work(self) -> bool:
-        if self._waiting:
+    def _has_work(self, now: float) -> bool:
+        if self._waiting or self._hurried or self.urgent:
             return True
-        now = local_now()
-        is_time = self._permit.send_by(self.rows, now) <= now
-        return self._permit.is_owed or (is_time and bool(self.rows))
+        return bool(self.rows) and now >= self._delay_ends
 
-    def _wishes(self, block: Block) -> Message:
-        """The fields with which its message asks to wait, and for a permit."""
-        if not self._may_wait(block):
-            return {}
-        if block.ends or not block.is_of_one_visit or self._permit.is_futile(local_now()):
-            return {"may_wait": True}
-        return {"may_wait": True, "permit": self._permit.request_for(block.attempts[0])}
-
-    def _may_wait(self, block: Block) -> bool:
-        if not self._link.may_wait or self._flushes or self.capacity < _LEAST_CAPACITY_TO_WAIT:
-            return False
-        if block.numbered_bytes:
-            # Bulk work is stored in fewer, larger commits, for as long as more of it can follow.
-            has_room = self.pending + len(block) <= self.capacity
-            return has_room and len(self._unacked) + 1 < self._most_in_flight
-        return len(self._unacked) < _MOST_WAITING_MESSAGES and block.is_of_one_visit
+    def _can_spare_ack(self, block: Block) -> bool:
+        """Whether more could be published and sent while the daemon waits to commit this."""
+        has_room = self.pending + len(block) <= self.capacity
+        return has_room and len(self._unacked) + 1 < self._most_in_flight
 
     @property
     def _most_in_flight(self) -> int:
@@ -278,49 +234,30 @@ class Delivery(threading.Thread):
         del self.rows[: len(rows)]
         self._waiting += blocks_of_rows(rows)
 
-    def _send_next_block(self, hurried: bool) -> None:
+    def _send_next_block(self, is_patient: bool) -> None:
         with self.progress:
             if not self._waiting:
                 self._gather_rows()
-            if not self._waiting:
-                self._waiting.append(NO_ROWS)  # only to give the permit back
             block = self._waiting[0]
-            wishes = {} if hurried else self._wishes(block)
-            message = self._fitting_message(block, wishes)
+            message = self._message(block, is_patient and self._can_spare_ack(block))
+            fits = len(message) <= MAX_MESSAGE_BYTES - _SEQ_BYTES
             self._waiting.popleft()
-            if message:
+            if fits:
                 self._unacked.append(block)
-                asked_for = block.attempts[0] if "permit" in wishes else None
-                self._permit.note_sent(self._next_seq, asked_for, local_now())
             elif len(block) > 1:
                 self._waiting.extendleft(reversed(block.parts(math.ceil(len(block) / 2))))
-        if message:
+        if fits:
             in_process.note_sent(block.attempts)
-            self._may_be_held = "may_wait" in wishes
             self._send_message(message)
         elif len(block) == 1:
             self._report(RefusedError(Code.TOO_LARGE, "one observation is over 1 MiB", (None,)))
             self._finish(1)
 
-    def _fitting_message(self, block: Block, wishes: Message) -> bytes | None:
-        """None if it is too large, or could be when sent again with all its names spelled out."""
-        spelled_out = sum(block.numbered_bytes.values())
-        if spelled_out > _MOST_NAME_BYTES:
-            return None
-        message = self._message(block, wishes)
-        if len(message) + spelled_out <= MAX_MESSAGE_BYTES - _SEQ_BYTES:
-            return message
-        self._forget_names()  # the daemon will never see those that it added
-        return None
-
-    @property
-    def _next_seq(self) -> int:
-        return self._acked + self._sent + 1
-
-    def _message(self, block: Block, wishes: Message) -> bytes:
-        envelope = self._shared | {"sender": self._sender, "seq": self._next_seq} | wishes
-        tables = self._tables if self._link.numbered else {}
-        return block.message(envelope, self._link.clock.least, tables)
+    def _message(self, block: Block, may_wait: bool = False) -> bytes:
+        envelope = self._shared | {"sender": self._sender, "seq": self._acked + self._sent + 1}
+        if may_wait:
+            envelope["may_wait"] = True
+        return block.message(envelope, self._link.clock.least)
 
     def _send_message(self, message: bytes) -> None:
         self._link.socket.send(message)
@@ -333,47 +270,42 @@ class Delivery(threading.Thread):
             self.rows_done += rows
             self.progress.notify_all()
 
-    def _wait(self) -> float:
-        """Returns for how long it slept on purpose."""
-        send_by = self._permit.send_by(self.rows, local_now())
-        self.lingering_on = self._permit.attempt
-        # Asleep is set first, so that a row published after the look below rings the bell.
+    def _wait(self) -> None:
+        now = local_now()
+        # These are set first, so that a row published after the look below rings the bell.
+        self.dozing = now < self._delay_ends
         self.asleep = self._may_send()
-        if self.stopping or (self.asleep and (self._hurried or self._has_work())):
+        if self.stopping or (self.asleep and self._has_work(now)):
             self.asleep = False
-            return 0.0
+            return
         until = math.inf
-        if self._link.ready:
+        if self.asleep and self.dozing:
+            until = self._delay_ends  # a heartbeat that falls due meanwhile goes with the rows
+        elif self._link.ready:
             until = self._resume_at or self._next_heartbeat
-        if self.asleep and self.lingering_on is not None:
-            # A heartbeat that falls due meanwhile goes with the frames, and wakes the daemon once.
-            until = min(send_by, self._last_heartbeat + _LATEST_HEARTBEAT_SECONDS)
         if self._awaiting_since is not None:
             until = min(until, self._awaiting_since + self._link.patience)
         poller = zmq.Poller()
         poller.register(self._link.socket, zmq.POLLIN)
         poller.register(self._bell.fileno(), zmq.POLLIN)
-        began = local_now()
-        seconds = min(max(until - began, 0), self._heartbeat_seconds)
+        seconds = min(max(until - now, 0), self._heartbeat_seconds)
         ready = dict(poller.poll(int(seconds * 1000) + 1))
-        slept = min(local_now() - began, seconds)
         self.asleep = False
         if self._bell.fileno() in ready:
             self._bell.recv(4096)
-        return slept
 
     def _take(self, reply: Message) -> None:
         if "ack" in reply:
-            self._permit.take_ack(reply)
             self._take_ack(reply["ack"])
-            if self._next_heartbeat and "calm_seconds" in reply:
-                self._next_heartbeat = self._last_heartbeat + _HEARTBEAT_WITH_FRAMES_SECONDS
-        elif "recall" in reply:
-            self._hurried = True
-            self._owes_answer = True
         elif "error" in reply:
             self._take_error(reply)
-        elif not self._link.knows_time:
+        else:
+            self._take_pong(reply)
+
+    def _take_pong(self, pong: Message) -> None:
+        self.cadence.delay_seconds = pong.get("delay_seconds", 0.0)
+        self.cadence.has_distances = pong.get("distances", self.cadence.has_distances)
+        if not self._link.knows_time:
             # Stamped by a clock that has since stepped back, an old frame would look fresh.
             self._link.ping()
         elif not self._sent:
@@ -392,7 +324,7 @@ class Delivery(threading.Thread):
 
     def _take_error(self, reply: Message) -> None:
         code = reply["error"]
-        if code in (Code.BUSY, Code.UNAVAILABLE, Code.GAP, Code.UNKNOWN_TABLE):
+        if code in (Code.BUSY, Code.UNAVAILABLE, Code.GAP):
             self._rewind(reply)
             return
         place = reply.get("seq", 0) - self._acked - 1
@@ -418,7 +350,7 @@ class Delivery(threading.Thread):
         code = reply["error"]
         if self._resume_at or not self._link.ready:
             return
-        self._start_over()
+        self._sent = 0
         self._awaiting_since = None
         pause = _UNAVAILABLE_PAUSE_SECONDS if code == Code.UNAVAILABLE else _BUSY_PAUSE_SECONDS
         self._resume_at = local_now() + pause
@@ -431,6 +363,5 @@ class Delivery(threading.Thread):
             if self._disowned:
                 self._sender = secrets.token_hex(12)
                 self._acked = 0
-                self._permit = Permit(self._stalls)
                 self._move_on()
             self._disowned = not self._disowned

@@ -7,11 +7,10 @@ from functools import partial
 from typing import Any, Self
 
 from fusiond_client import in_process, values
-from fusiond_client.batching import ROW_ITEMS, Block, Rows, block_of_columns
+from fusiond_client.batching import ROW_ITEMS, Block, block_of_columns
 from fusiond_client.clock import local_now, local_time_of
 from fusiond_client.delivery import Delivery, log
 from fusiond_client.errors import BufferFullError, FusiondError, RefusedError, UnreachableError
-from fusiond_client.lingering import MOST_ITEMS
 from fusiond_client.link import Address, Credentials, Endpoints, Link, Message
 from fusiond_client.values import Candidates, Id, Number, Posterior
 from fusiond_client.wire import MAX_BATCH_LENGTH
@@ -88,7 +87,8 @@ class Expert:
 
         The values are copied at once. Raises InvalidValueError for one of the wrong kind.
         """
-        captured = local_now() if time is None else local_time_of(values.number("time", time))
+        now = local_now()
+        captured = now if time is None else local_time_of(values.number("time", time))
         # The usual types are tested here, since a call would cost as much as all the rest.
         if type(attempt) is not str:
             attempt = values.text("attempt", attempt)
@@ -102,24 +102,43 @@ class Expert:
             extra = _rarer_fields(posterior, classes, density, quality, variance, end)
         if candidates is not None or gallery is not None:
             extra = (extra or {}) | _list_fields(candidates, gallery)
+        self._queue(now, captured, attempt, score, claim, extra)
+
+    def _queue(
+        self,
+        now: float,
+        captured: float,
+        attempt: str,
+        score: float | None,
+        claim: str | None,
+        extra: Message | None,
+    ) -> None:
         delivery = self._delivery
-        full = len(self._rows) // ROW_ITEMS + delivery.rows_in_blocks >= delivery.capacity
+        items = len(self._rows)
+        full = items // ROW_ITEMS + delivery.rows_in_blocks >= delivery.capacity
         if full and not self._make_room(1):
             return
         self._rows.extend((captured, attempt, score, claim, extra))
-        if delivery.asleep:
-            lingers = attempt == delivery.lingering_on and end is False and time is None
-            if not lingers or len(self._rows) >= MOST_ITEMS:
-                delivery.wake()
+        if items >= delivery.most_delayed_items:
+            may_wait = False
+        elif extra is None:
+            is_badge = score is None
+            may_wait = not is_badge and delivery.cadence.may_wait(
+                attempt, claim, None, now, captured
+            )
+        else:
+            cadence = delivery.cadence
+            leader = cadence.leader(extra["candidates"]) if "candidates" in extra else None
+            may_wait = cadence.may_wait(attempt, claim, leader, now, captured)
+            if "end" in extra:
+                cadence.end(attempt)
+                may_wait = False
+        if not may_wait:
+            delivery.urgent = True
+        if delivery.asleep and not (may_wait and delivery.dozing):
+            delivery.wake()
         if self._error:
             self._raise()
-
-    def _publish_row(self, row: Rows) -> None:
-        if self._make_room(1):
-            self._rows.extend(row)
-            if self._delivery.asleep:
-                self._delivery.wake()
-        self._raise()
 
     def publish_many(
         self,
@@ -342,15 +361,15 @@ class AsyncExpert:
         extra = _rarer_fields(posterior, classes, density, quality, variance, end)
         if candidates is not None or gallery is not None:
             extra |= _list_fields(candidates, gallery)
-        row = [
+        row = (
             local_now() if time is None else local_time_of(values.number("time", time)),
             values.text("attempt", attempt),
             None if score is None else values.number("score", score),
             None if claim is None else values.text("claim", claim),
             extra or None,
-        ]
+        )
         await self._await_room(1)
-        self._expert._publish_row(row)
+        self._expert._queue(local_now(), *row)
 
     async def publish_many(
         self,

@@ -95,8 +95,6 @@ class Link:
             self.socket.close()
             raise FusiondError(f"cannot connect to {endpoint}: {error.strerror}") from None
         self.ready = False
-        self.may_wait = False  # whether this daemon takes that field
-        self.numbered = False  # and numbered names
         self._synced = -math.inf  # when the last ping that told the time well was sent
         self.ping()
 
@@ -141,8 +139,6 @@ class Link:
         asked = pong["pong"] / 1e6
         self.clock.learn(asked, pong["time"], local_now())
         self.ready = True
-        self.may_wait = pong.get("may_wait", False)
-        self.numbered = pong.get("numbered", False)
         # A ping that waited for the daemon to start says little about the time.
         if self.clock.most - self.clock.least < self.patience / 2:
             self._synced = asked

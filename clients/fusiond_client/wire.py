@@ -6,7 +6,6 @@ from pathlib import Path
 
 PROTOCOL_VERSION = 1
 CREDENTIALS_VERSION = 1
-NUMBERED_FIELDS = ("attempt", "claim")  # whose names a sender may give once, and then as numbers
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_BATCH_LENGTH = 10_000
@@ -15,8 +14,7 @@ MAX_WAIT_SECONDS = 60.0
 MAX_PAGE_LENGTH = 5_000
 MAX_CANDIDATES = 100  # on one list
 MAX_GALLERY = 1_000_000
-MAX_NUMBERED_NAMES = 1 << 16  # in one table
-MAX_LINGERING_ROWS = 64  # that a sensor keeps back, and in a message that says `may_wait`
+MAX_DELAYED_ROWS = 256  # that wait at a sensor to share a message; a larger batch is bulk work
 
 # Bounds on what a client holds.
 MAX_MESSAGES_IN_FLIGHT = 16  # behind them, rows gather into larger batches

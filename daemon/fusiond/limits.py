@@ -111,16 +111,8 @@ BRIEF_ROWS_JUDGED = 100_000
 # this much more, so that a round has at most about 50,000 rows, and 60 MB of padding.
 LIST_ROW_BYTES = 128
 
-# Messages that the daemon holds until its next commit, and frames that it lets sensors keep.
-MAX_HELD_MESSAGES = 512
-MAX_HELD_BYTES = 512 << 10
-MAX_HOLD_SECONDS = 0.25
-MAX_LINGER_SECONDS = 2.0
-MAX_PERMITS = 100_000
-
-# Names that connections have numbered, all together.
-NAME_TABLES_BYTES = 128 << 20
-NAME_COPIES_BYTES = 32 << 20  # of the latest, which their tables share
+# The longest that a frame waits at its sensor to share a message.
+MAX_DELAY_SECONDS = 0.25
 
 _Positive = Annotated[int, Meta(ge=1)]
 

@@ -6,7 +6,7 @@ that a reader's cursor holds. Positions may have gaps.
 
 import math
 import secrets
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -19,7 +19,6 @@ from fusiond.columns.arrays import Floats, Ints
 from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
-from fusiond.engine.windows import Outlook
 from fusiond.limits import ROUND_ROWS_JUDGED
 from fusiond.policy.routes import Routes
 from fusiond.timeline.locks import Locks
@@ -41,20 +40,10 @@ class Submission:
     parts: Sequence[RoutedRows] = ()  # none is empty, and no route has two
     positions: Mapping[SenderId, int] = field(default_factory=dict)  # each sender's last seq
     wall: float = 0.0  # when the rows were found to be fresh
-    # On the arrival clock. Rows that were held back are stamped no later, so that a stall cannot
-    # take them past their deadline. Deadlines after it wait for the next commit.
+    # The same moment on the arrival clock. The rows are dated then, so that waiting for their
+    # commit cannot take them past a deadline.
     arrived_by: float = math.inf
-    returning: Collection[SenderId] = ()  # those in `positions` that now keep no frames back
-    too_slow: Collection[SenderId] = ()  # those that had frames refused as stale
     rows_judged: int = ROUND_ROWS_JUDGED  # about; what else is due waits for the next commit
-
-
-class KeptFrames(NamedTuple):
-    """What a sensor may be keeping back. Times are on the arrival clock."""
-
-    window: int  # its number
-    due: float  # they must arrive before this
-    matters_until: float  # if they do not, they can be missed, or turn up, until then
 
 
 class Issued(NamedTuple):
@@ -166,15 +155,6 @@ class Backend(DecisionLog, Protocol):
 
     def seconds_until_due(self) -> float:
         """How long `commit` can wait if nothing arrives."""
-
-    def outlook(self, attempt: str) -> Outlook | None:
-        """None if the attempt has no open window, or if that cannot be told just now."""
-
-    def add_keeper(self, sender: SenderId, frames: KeptFrames) -> bool:
-        """Whether it may keep them. Their window cannot accept unless it is `returning` in time."""
-
-    def recall_keeper(self, sender: SenderId) -> None:
-        """Its frames are due at once."""
 
     def commit(self, submission: Submission) -> Committed:
         """Make the submission durable, and judge what is due."""

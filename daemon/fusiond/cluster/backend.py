@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, suppress
 from fusiond.backend.ages import UNKNOWN, Offsets
 from fusiond.backend.clock import Clock
 from fusiond.backend.congestion import limit_for, usage_of
-from fusiond.backend.interface import Committed, Gauges, Issued, KeptFrames, Submission
+from fusiond.backend.interface import Committed, Gauges, Issued, Submission
 from fusiond.backend.locking import ShutOut
-from fusiond.backend.senders import SenderId, Senders
+from fusiond.backend.senders import Senders
 from fusiond.backend.witness import Progress, Witness
 from fusiond.cluster.clock import ClusterClock
 from fusiond.cluster.decision_log import ROW_BITS, Heard, issued_in, position_after
@@ -112,16 +112,6 @@ class ClusterBackend:
 
     def behind_seconds(self) -> float:
         return self._node.behind_seconds()
-
-    def outlook(self, attempt: str) -> None:
-        """Its window may be another node's."""
-
-    def add_keeper(self, sender: SenderId, frames: KeptFrames) -> bool:
-        """The window's owner would not know to wait for them."""
-        return False
-
-    def recall_keeper(self, sender: SenderId) -> None:
-        """There is none."""
 
     def hand_over(self, key: str, decision_id: int, ticket: str) -> bool:
         return self._run(self._gateway.hand_over(key, decision_id, ticket))

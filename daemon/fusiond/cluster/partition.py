@@ -16,7 +16,10 @@ import asyncio
 import math
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from fusiond.backend.senders import remembered_seconds
 from fusiond.cluster.decision_log import LastIssued
@@ -250,7 +253,9 @@ class Partition:
         places = ChainMap(moved, self._places)
         parts: defaultdict[str, list[Batch]] = defaultdict(list)
         unseen = [part for _, message in group for part in message.unseen(places)]
-        for message, rows in unseen:
+        now = max(group[-1][0].time, self.sequencer.now)
+        for message, logged in unseen:
+            rows = _older_by(logged, now - message.sent)
             if message.routes == node.routes_hash:
                 parts[message.route].append(rows)
                 continue
@@ -367,6 +372,13 @@ def _add_windows(windows: _Windows, entries: list[Entry]) -> None:
     for entry in entries:
         if entry.marks:
             windows[entry.route].update(entry.marks["serial"].tolist())
+
+
+def _older_by(batch: Batch, seconds: float) -> Batch:
+    """Its ages were taken at a node, some moments before the step in which its rows arrive."""
+    if batch.age is None:
+        return batch
+    return replace(batch, age=batch.age + np.float32(max(seconds, 0.0)))
 
 
 def _joined(batches: list[Batch]) -> Batch:

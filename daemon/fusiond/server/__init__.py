@@ -5,7 +5,6 @@ An observation goes one way, through these modules:
 | Module | Its job |
 |---|---|
 | `sockets` | Frames in and out. `connections` and `rates` bound what a peer may use. |
-| `holding` | Keeps back what cannot matter yet, going by `glance` and `calm`. See `permits` too. |
 | `pacing` | How long to gather before a commit. |
 | `intake` | Holds all that was gathered, and calls the next six. |
 | `decoding` | A frame becomes one of the `messages`, or `mistakes` says why not. |

@@ -30,7 +30,6 @@ from fusiond.server.messages import (
     Source,
     UsualSingle,
 )
-from fusiond.server.numbered import Numbered
 from fusiond.server.packed_lists import PackedLists
 from fusiond.server.ragged import ABSENT, Ragged
 from fusiond.server.widths import FLOAT_BYTES
@@ -39,7 +38,6 @@ from fusiond_client.wire import MAX_BATCH_LENGTH
 _CODED_COLUMNS = (*NAME_FIELDS, "key")
 _FLAG_COLUMNS = ("end",)
 _RUN_ROWS = 1_500
-_NO_CODES = np.zeros(0, np.int32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,21 +88,6 @@ class _Interner:
 
     def __init__(self) -> None:
         self._code_of: defaultdict[Hashable, int] = defaultdict(count().__next__)
-        # By a table's identity: the table, so that it lives as long, and each place's code or -1.
-        self._of_table: dict[int, tuple[list[str], Ints]] = {}
-
-    def codes_of_numbered(self, table: list[str], places: Ints) -> Ints:
-        """A place that has come before costs no look-up of its name."""
-        _, code_at = self._of_table.get(id(table), (table, _NO_CODES))
-        if len(code_at) < len(table):
-            code_at = np.append(code_at, np.full(2 * len(table) - len(code_at), -1, np.int32))
-            self._of_table[id(table)] = table, code_at
-        codes = code_at.take(places)
-        if codes.min() < 0:
-            new = places[codes < 0]
-            code_at[new] = self.codes(list(map(table.__getitem__, new.tolist())))
-            codes = code_at.take(places)
-        return codes
 
     def codes(self, names: Sequence[Hashable]) -> Ints:
         if len(names) < 2:
@@ -147,6 +130,11 @@ class Assembler:
         self._people = _Interner()
         self._candidates: list[Ints] = []
         self._candidate_scores: list[Floats] = []
+
+    @property
+    def experts(self) -> list[str]:
+        """Those with rows in the runs so far."""
+        return self._interners["expert"].names
 
     def add_batch(self, source: Source, message: Many, length: int) -> None:
         """A batch whose lists are all of this length."""
@@ -267,8 +255,6 @@ class Assembler:
             if name in LIST_FIELDS:
                 parts = list(map(partial(self._lists_of_batch, name), values, sizes))
                 columns[name] = _join(name, parts, sizes)
-            elif Numbered in kinds:
-                columns[name] = np.concatenate(list(map(partial(self._codes, name), values, sizes)))
             elif kinds == {bytes}:
                 columns[name] = _unpacked(b"".join(values))
             elif kinds == {bytes, NoneType}:
@@ -279,12 +265,6 @@ class Assembler:
             else:
                 columns[name] = self._column(name, _row_by_row(values, sizes))
         return columns
-
-    def _codes(self, name: str, value: Numbered | list[Any] | str | None, size: int) -> Ints:
-        interner = self._interners[name]
-        if isinstance(value, Numbered):
-            return interner.codes_of_numbered(value.names, value.place_column())
-        return interner.codes(_row_by_row([value], [size]))
 
     def _lists_of_batch(
         self, name: str, value: bytes | PackedLists | list[Any] | None, size: int

@@ -8,13 +8,11 @@ import math
 from collections.abc import Iterable
 
 from fusiond.backend.senders import SenderId
-from fusiond.limits import MAX_LINGER_SECONDS
 
-_COUNTED_SECONDS = MAX_LINGER_SECONDS + 0.5  # a sensor that keeps frames still sends this often
-_FEWEST_FOR_PATIENCE = 40
+_COUNTED_SECONDS = 2.5
+_FEWEST_IN_A_CROWD = 40
 _BEAT_SECONDS_PER_SENDER = 25e-6
 _LONGEST_BEAT_SECONDS = 0.012
-_PATIENCE_SECONDS = 0.02  # less than a frame's time, so that a permit comes before the next frame
 
 
 class Crowd:
@@ -22,11 +20,6 @@ class Crowd:
         self.beat_seconds = 0.0  # the loop looks at its sockets no more often than this
         self._senders: set[SenderId] = set()
         self._next_count = -math.inf
-
-    @property
-    def patience_seconds(self) -> float:
-        """For a row that has no open window, and says `may_wait`."""
-        return _PATIENCE_SECONDS if self.beat_seconds else 0.0
 
     def add(self, senders: Iterable[SenderId]) -> None:
         self._senders.update(senders)
@@ -36,7 +29,7 @@ class Crowd:
         size = len(self._senders)
         is_due = now >= self._next_count
         beat_seconds = min(size * _BEAT_SECONDS_PER_SENDER, _LONGEST_BEAT_SECONDS)
-        if size < _FEWEST_FOR_PATIENCE:
+        if size < _FEWEST_IN_A_CROWD:
             beat_seconds = 0.0
         # A crowd that grows is followed at once, and one that thins only after a whole count.
         if is_due or beat_seconds > self.beat_seconds:

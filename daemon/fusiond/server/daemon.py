@@ -1,6 +1,7 @@
 """The loop: take messages, commit, and only then reply."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -15,19 +16,15 @@ from fusiond.backends import open_backend
 from fusiond.config import Config
 from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.keys import Keyring
-from fusiond.limits import BRIEF_ROWS_JUDGED, ROUND_ROWS_JUDGED
-from fusiond.server.calm import Calms
+from fusiond.limits import BRIEF_ROWS_JUDGED, ROUND_READ_SECONDS
 from fusiond.server.crowd import Crowd
 from fusiond.server.delays import Delays
 from fusiond.server.hand_overs import HandOvers
-from fusiond.server.holding import Holding
 from fusiond.server.intake import Intake
 from fusiond.server.messages import REQUESTS, Peer, Refusal, Request
 from fusiond.server.monitoring.http import MetricsServer
 from fusiond.server.monitoring.monitor import Monitor
-from fusiond.server.numbered import NameTables
 from fusiond.server.pacing import Pacer
-from fusiond.server.permits import Permits
 from fusiond.server.rates import RateLimits
 from fusiond.server.readers import Readers
 from fusiond.server.reloading import reloaded
@@ -39,7 +36,6 @@ from fusiond_client.wire import Code
 
 log = logging.getLogger("fusiond")
 
-_RECALL_ALL_SECONDS = 0.25  # for sensors to send what they have kept; rounds go on meanwhile
 _CHORE_SECONDS = 0.2
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -60,7 +56,6 @@ class Daemon:
         self._clock = clock or Clock()
         self._keyring = Keyring(config.state_dir)
         self._rates = RateLimits(config.limits.megabytes_per_second_per_key, time.monotonic)
-        self._name_tables = NameTables()
         self._crowd = Crowd()
         self._next_chores = 0.0
         self._failing = False
@@ -76,18 +71,7 @@ class Daemon:
                 config.state_dir, self._clock.boot_id, stopwatch or Clock().since_boot
             )
             stack.callback(self._delays.close)
-            calms = Calms(self._backend, self._keyring)
-            self._permits = Permits(calms, self._backend)
-            self._holding = Holding(
-                self._sockets.wait,
-                self._recall,
-                calms,
-                self._permits,
-                self._crowd,
-                self._keyring,
-                self._clock,
-            )
-            self._pacer = Pacer(self._holding.wait, self._crowd)
+            self._pacer = Pacer(self._sockets.wait, self._crowd, self._clock)
             self._monitor = Monitor(config, self._clock, self._backend, self._sockets)
             if config.metrics:
                 stack.callback(MetricsServer(self._monitor, *config.metrics).close)
@@ -104,11 +88,9 @@ class Daemon:
                 self.chores()
                 between_rounds()
             self.run_round(self._next_chores - time.monotonic())
-        self._take_in_kept_frames()
 
     def reload(self, load: Callable[[], Config]) -> bool:
         """Swap in what `load` gives, or else change nothing. Call it only between rounds."""
-        self._take_in_kept_frames()
         try:
             config, waiting = reloaded(self._config, load())
             self._backend.adopt(config)
@@ -142,72 +124,64 @@ class Daemon:
         self._stopping = True
 
     def run_round(self, wait_seconds: float) -> None:
-        """Wait at most this long for messages, commit them, and reply."""
-        intake = self._new_intake()
-        self._pacer.gather(intake, min(wait_seconds, self._seconds_until_due()))
-        self._complete_round(intake, self._pacer.began)
+        """Gather messages for at most about this long, commit them, and reply."""
+        round_ends = time.monotonic() + wait_seconds
+        pacer = self._pacer
+        intake = Intake(self._widths, self._backend, self._rates)
+        deadline_seconds = self._seconds_until_deadline()
+        wait_seconds = min(wait_seconds, deadline_seconds, self._seconds_until_readers())
+        pacer.gather(intake, wait_seconds, deadline_seconds)
+        while (seconds := min(self._patience(intake), round_ends - time.monotonic())) > 0:
+            self._begin_reads(intake)
+            self._readers.serve(time.monotonic(), ROUND_READ_SECONDS)
+            self._answer_requests(intake)
+            pacer.take_next(intake, min(seconds, self._seconds_until_readers()))
+        self._complete_round(intake)
 
-    def _new_intake(self) -> Intake:
-        return Intake(self._widths, self._backend, self._rates, self._name_tables)
+    def _patience(self, intake: Intake) -> float:
+        seconds = self._pacer.patience(intake, self._widths.delay_seconds)
+        return min(seconds, self._seconds_until_deadline())
 
-    def _take_in_kept_frames(self) -> None:
-        """Before windows are closed from outside. A frame that a sensor was still keeping would
-        otherwise miss its window, and could open a new one that accepts."""
-        permits = self._permits
-        was_suspended = permits.suspended
-        permits.suspended = True
-        for peer in permits.withdraw_all():
-            self._recall(peer)
-        deadline = time.monotonic() + _RECALL_ALL_SECONDS
-        while not permits.are_all_back and time.monotonic() < deadline:
-            self.run_round(deadline - time.monotonic())
-        self._commit_held_rows()
-        permits.suspended = was_suspended
+    def _seconds_until_deadline(self) -> float:
+        return self._backend.seconds_until_due() if self._backend.healthy else math.inf
 
-    def _commit_held_rows(self) -> None:
-        if self._holding.holds_rows:
-            self._holding.release()
-            self._complete_round(self._new_intake(), time.monotonic())
+    def _seconds_until_readers(self) -> float:
+        return self._readers.seconds_until_due(time.monotonic())
 
-    def _complete_round(self, intake: Intake, began: float) -> None:
-        holding = self._holding
-        if holding.holds_rows and self._backend.seconds_until_due() <= 0:
-            holding.release()
-        for messages in holding.remainder():
-            if intake.full:
-                break
-            intake.take(messages)
+    def _complete_round(self, intake: Intake) -> None:
+        began = self._pacer.began
         self._delays.measure()
         submission = self._submission(intake)
 
         # A read from "now" must see what the messages that came with it go on to decide.
-        for peer, request in intake.requests:
-            if request.read is not None:
-                self._readers.begin(peer, request.read, self._keyring.keys.get(peer[0]), began)
-        # A deadline that has only just come must not be judged without the rows that are held.
-        committed = Committed() if holding.holds_rows else self._commit(submission)
+        self._begin_reads(intake)
+        committed = self._commit(submission)
         spent = time.monotonic() - began
 
         # Decisions go out first, since somebody is standing at a door.
         self._readers.serve(began + spent, self._pacer.seconds_for_readers(spent))
-        self._acknowledge(intake, committed is not None)
-        holding.finish()
+        for peer, reply in intake.replies(committed is not None):
+            self._sockets.send(peer, _encode(reply))
 
         self._take_stock(intake, submission, committed, spent)
         self._follow_routes()
-        for peer, request in intake.requests:
-            if request.read is None:
-                self._answer(peer, request)
+        self._answer_requests(intake)
         try:
             self._backend.rest()
         except StoreError as error:
             self._store_failed(error)
 
-    def _acknowledge(self, intake: Intake, is_stored: bool) -> None:
-        for peer, reply in intake.replies(is_stored):
-            if "ack" in reply and not self._holding.is_recalling:
-                reply.update(self._permits.grant(peer, reply["ack"], self._clock.now()))
-            self._sockets.send(peer, _encode(reply))
+    def _begin_reads(self, intake: Intake) -> None:
+        for peer, request in intake.requests:
+            if request.read is not None:
+                key = self._keyring.keys.get(peer[0])
+                self._readers.begin(peer, request.read, key, self._pacer.began)
+
+    def _answer_requests(self, intake: Intake) -> None:
+        for peer, request in intake.requests:
+            if request.read is None:
+                self._answer(peer, request)
+        intake.requests.clear()
 
     def _take_stock(
         self, intake: Intake, submission: Submission, committed: Committed | None, spent: float
@@ -216,7 +190,7 @@ class Daemon:
         taken = submission.positions if committed else {}
         self._delays.follow(taken, intake.sequences.to_resend)
         harmless = self._widths.routes.shortest_max_age_seconds
-        self._delays.settle(self._sockets.local_drained and self._holding.is_empty, harmless)
+        self._delays.settle(self._sockets.local_drained, harmless)
         self._monitor.refused(intake.errors.counts, intake.sequences.repeats)
         if committed:
             self._monitor.committed(submission.parts, committed, spent)
@@ -224,24 +198,12 @@ class Daemon:
             self._monitor.catch_up()
 
     def _submission(self, intake: Intake) -> Submission:
-        """Held rows that are overdue count as of when they were due."""
-        due = self._holding.due
-        wall = self._clock.wall() - max(self._clock.now() - due, 0.0)
-        submission = intake.submission(self._keyring.keys, wall, self._delays, due)
-        return replace(
-            submission,
-            returning=self._permits.returning(submission.positions),
-            rows_judged=BRIEF_ROWS_JUDGED if self._pacer.doors_in_use else ROUND_ROWS_JUDGED,
-        )
-
-    def _recall(self, peer: Peer) -> None:
-        self._sockets.send(peer, _encode({"recall": True}))
-
-    def _seconds_until_due(self) -> float:
-        seconds = self._readers.seconds_until_due(time.monotonic())
-        if self._backend.healthy:
-            return min(seconds, self._backend.seconds_until_due())
-        return seconds
+        arrived = self._pacer.arrived
+        wall = self._clock.wall() - max(self._clock.now() - arrived, 0.0)
+        submission = intake.submission(self._keyring.keys, wall, self._delays, arrived)
+        if self._pacer.doors_in_use:
+            return replace(submission, rows_judged=BRIEF_ROWS_JUDGED)
+        return submission
 
     def _commit(self, submission: Submission) -> Committed | None:
         """None if the store failed."""
@@ -255,14 +217,12 @@ class Daemon:
         except StoreError as error:
             self._store_failed(error)
             return None
-        self._permits.take_back(submission.returning)
         self._publish(committed)
         return committed
 
     def _publish(self, committed: Committed) -> None:
         self._readers.publish(committed.issued)
         if committed.forgot:
-            self._name_tables.clear()
             self._readers.drop_cache()
 
     def _reply(self, peer: Peer, reply: dict[str, object]) -> None:
@@ -289,25 +249,25 @@ class Daemon:
         routes = self._backend.routes
         key = peer[0]
         expert = request.expert
-        if expert is not None:
-            if key and expert not in self._keyring.keys[key].experts:
-                raise Refusal(Code.FORBIDDEN, "this key may not speak as that expert")
-            if expert not in routes.experts:
-                hint = suggestion(expert, list(routes.experts))
-                raise Refusal(Code.UNKNOWN_EXPERT, f"unknown expert {expert!r}: {hint}")
-            self._monitor.heartbeat(expert, peer)
-        return {
+        pong: dict[str, object] = {
             "pong": request.ping,
             "time": self._clock.wall(),
             "policy": routes.hash,
-            "numbered": True,
-            "may_wait": self._config.cluster is None,
+            "delay_seconds": self._widths.delay_seconds,
         }
+        if expert is None:
+            return pong
+        if key and expert not in self._keyring.keys[key].experts:
+            raise Refusal(Code.FORBIDDEN, "this key may not speak as that expert")
+        if expert not in routes.experts:
+            hint = suggestion(expert, list(routes.experts))
+            raise Refusal(Code.UNKNOWN_EXPERT, f"unknown expert {expert!r}: {hint}")
+        self._monitor.heartbeat(expert, peer)
+        return pong | {"distances": expert in self._widths.distances}
 
     def _administer(self, request: Request) -> dict[str, object]:
         try:
             if request.forget is not None:
-                self._take_in_kept_frames()
                 return {"forgotten": self._settle(*self._backend.forget(request.forget))}
             if request.lock is not None:
                 changed = self._settle(*self._backend.lock(request.lock))
@@ -334,9 +294,7 @@ class Daemon:
     def chores(self) -> None:
         self._next_chores = time.monotonic() + _CHORE_SECONDS
         self._refresh_keys()
-        self._readers.tidy(visits_under_way=not self._permits.are_all_back)
-        self._name_tables.sweep(self._clock.now())
-        self._permits.trim(self._clock.now())
+        self._readers.tidy(visits_under_way=self._pacer.doors_in_use)
         self._crowd.count(self._clock.now())
         try:
             was_healthy = self._backend.healthy

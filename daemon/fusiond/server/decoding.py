@@ -10,7 +10,7 @@ Just after a batch another is likely, so `decode_batch` is tried before them all
 from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -30,16 +30,10 @@ from fusiond.server.messages import (
     UsualSingle,
 )
 from fusiond.server.mistakes import convert
-from fusiond.server.numbered import Numbered
+from fusiond.server.numbered import spelled_out
 from fusiond.server.packed_lists import PackedLists
 from fusiond.server.widths import FLOAT_BYTES, Widths
-from fusiond_client.wire import (
-    MAX_BATCH_LENGTH,
-    MAX_MESSAGE_BYTES,
-    NUMBERED_FIELDS,
-    PROTOCOL_VERSION,
-    Code,
-)
+from fusiond_client.wire import MAX_BATCH_LENGTH, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, Code
 
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 decode_usual_single = msgspec.msgpack.Decoder(UsualSingle).decode
@@ -49,7 +43,6 @@ _decode_many = msgspec.msgpack.Decoder(Many).decode
 _decode_request = msgspec.msgpack.Decoder(Request).decode
 _LONGEST_USUAL_REQUEST_BYTES = 512
 _PACKABLE = (*NUMBER_FIELDS, "posterior")
-_Compact = TypeVar("_Compact", PackedLists, Numbered)
 _row_values = attrgetter(*ROW_FIELDS)
 
 
@@ -134,7 +127,7 @@ def _decode_slowly(frame: bytes, widths: Widths) -> Flawed | Request:
     envelope = _envelope(frame)
     try:
         _check_protocol(message)
-        good, refusals = _take_apart(message, widths)
+        good, refusals = _take_apart(spelled_out(message), widths)
     except Refusal as refusal:
         return Flawed(envelope.sender, envelope.seq, {}, [(refusal.copy(), [])])
     return Flawed(envelope.sender, envelope.seq, good, refusals)
@@ -166,8 +159,6 @@ def _common_length(values: Iterable[Any], attempts: object, widths: Widths) -> i
             lengths[name] = _packed_posteriors(value, attempts, widths)
         elif kind is bytes and name in _PACKABLE:
             lengths[name] = _packed_numbers(name, value)
-        elif kind is Numbered:
-            lengths[name] = len(_checked(value))
         elif kind is PackedLists:
             lengths[name] = len(_checked(value).lengths)
     if not lengths:
@@ -185,7 +176,7 @@ def _common_length(values: Iterable[Any], attempts: object, widths: Widths) -> i
     return length
 
 
-def _checked(column: _Compact) -> _Compact:
+def _checked(column: PackedLists) -> PackedLists:
     mistake = column.mistake()
     if mistake:
         raise Refusal(Code.BAD_VALUE, mistake)
@@ -202,7 +193,7 @@ def _packed_numbers(name: str, packed: bytes) -> int:
 def _packed_posteriors(packed: bytes, attempts: object, widths: Widths) -> int:
     """How many there are. Bytes do not show where a row ends, so the attempts have to."""
     numbers = _packed_numbers("posterior", packed)
-    rows = len(attempts) if isinstance(attempts, list | Numbered) else 0
+    rows = len(attempts) if isinstance(attempts, list) else 0
     if 0 < rows <= numbers and not numbers % rows:
         return rows  # admission checks each row's width against its own policy
     classes = widths.classes_of(attempts)
@@ -219,10 +210,6 @@ def _take_apart(
 ) -> tuple[dict[int, Single], list[tuple[Refusal, list[int]]]]:
     """Check a batch one row at a time, so that a wrong type in one row costs no other."""
     fields = {name: message.get(name) for name in ROW_FIELDS}
-    if any(_is_numbered(fields[name]) for name in NUMBERED_FIELDS):
-        # It is not taken apart. One of these raises, and names the mistake.
-        many = convert(message, Many)
-        _common_length(_row_values(many), many.attempt, widths)
     if _is_packed(fields["candidates"]):
         fields["candidates"] = _checked(convert(message["candidates"], PackedLists)).as_maps()
     if _is_one_posterior(fields["posterior"]):
@@ -260,10 +247,6 @@ def _take_apart(
             changes = {name: getattr(row, name) for name in own}
             good[place] = msgspec.structs.replace(checked, **changes)
     return good, [(Refusal(*cause), places) for cause, places in bad.items()]
-
-
-def _is_numbered(column: object) -> bool:
-    return type(column) is dict and "places" in column
 
 
 def _is_packed(candidates: object) -> bool:

@@ -28,7 +28,6 @@ from fusiond.server.decoding import (
 from fusiond.server.delays import Delays
 from fusiond.server.messages import (
     NO_POLICY,
-    Many,
     Peer,
     Refusal,
     Request,
@@ -36,30 +35,24 @@ from fusiond.server.messages import (
     Source,
     UsualSingle,
 )
-from fusiond.server.numbered import NameTables, Numbered
 from fusiond.server.rates import RateLimits
 from fusiond.server.replies import UNAVAILABLE, Errors, Reply
 from fusiond.server.routing import by_route
 from fusiond.server.sequences import Sequences
 from fusiond.server.sockets import REMOVED
 from fusiond.server.widths import Widths
-from fusiond_client.wire import MAX_LINGERING_ROWS, MAX_MESSAGE_BYTES, NUMBERED_FIELDS, Code
+from fusiond_client.wire import MAX_DELAYED_ROWS, MAX_MESSAGE_BYTES, Code
 
 _KEY_REMOVED = Refusal(Code.FORBIDDEN, "this key was removed")
 _TOO_FAST = Refusal(Code.BUSY, "the limit megabytes_per_second_per_key is reached")
-_UNKNOWN_TABLE = Refusal(
-    Code.UNKNOWN_TABLE, "that table of names is not known here: begin a new one"
-)
 _FLAWED_ROW_COST = 16  # in sound rows, since taking a batch apart is slow
 
 
 class Intake:
     """Call `take` any number of times, then `submission` once, then `replies` once."""
 
-    def __init__(
-        self, widths: Widths, backend: Backend, rates: RateLimits, tables: NameTables
-    ) -> None:
-        self.requests: list[tuple[Peer, Request]] = []
+    def __init__(self, widths: Widths, backend: Backend, rates: RateLimits) -> None:
+        self.requests: list[tuple[Peer, Request]] = []  # that have yet to be answered
         self.messages = 0
         self.bytes = 0  # of the frames, and of the columns that they become
         self.share_bytes = limits.SHARE_BYTES
@@ -67,29 +60,34 @@ class Intake:
         self.sequences = Sequences(backend, self.errors)
         self._routes = widths.routes
         self._rates = rates
-        self._tables = tables
         self._widths = widths
         self._assembler = Assembler()
         self.filled_a_share = False  # in the last `take`, which may have left messages waiting
-        self.has_door_frames = False  # from a sensor that asks for permits
+        self.has_door_frames = False  # that waited at their sensor
         self._visit_reads = 0
-        self._patient_batches = 0
-        self._flushed = False
+        self._all_requests = 0
+        self._patient_messages = 0
+        self._asks_for_commit = False
 
     @property
     def observations(self) -> int:
         """How many of the messages were not requests."""
-        return self.messages - len(self.requests)
+        return self.messages - self._all_requests
 
     @property
     def awaited(self) -> int:
-        """How many `end`s and reads of a visit it has. Behind each, somebody may be waiting."""
-        return self._assembler.ends + self._visit_reads
+        """How many `end`s, badges and reads of a visit it has. Behind each, somebody may wait."""
+        badges = self._widths.badges.intersection(self._assembler.experts)
+        return self._assembler.ends + len(badges) + self._visit_reads
 
     @property
-    def unhurried(self) -> bool:
-        """Whether it is all bulk work, whose senders have more to come and can wait."""
-        return self._patient_batches == self.observations and not self._flushed
+    def is_urgent(self) -> bool:
+        return self._asks_for_commit or self.awaited > 0
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether every observation message says so."""
+        return self._patient_messages == self.observations
 
     @property
     def full(self) -> bool:
@@ -191,37 +189,27 @@ class Intake:
         if isinstance(decoded, Flawed):
             return self._take_flawed(peer, decoded)
         self.requests.append((peer, decoded))
-        if decoded.read is not None and decoded.read.ticket is not None:
-            self._visit_reads += 1
-        if decoded.ping is not None and decoded.expert is None:
-            self._flushed = True
+        self._all_requests += 1
+        if decoded.read is not None:
+            self._visit_reads += decoded.read.ticket is not None
+        elif decoded.ping is None or decoded.expert is None:  # it is no heartbeat
+            self._asks_for_commit = True
         return 0
 
     def _take_batch(self, peer: Peer, batch: SoundBatch) -> int:
         many = batch.message
         length = batch.length
-        if many.may_wait and length > MAX_LINGERING_ROWS:
-            self._patient_batches += 1
-        if many.permit:
-            self.has_door_frames = True
-        # Even a repeat adds its names, since the messages after it count on them.
-        is_numbered = type(many.attempt) is Numbered or type(many.claim) is Numbered
-        if is_numbered and not self._complete_tables(peer, many):
-            self.sequences.put_off(peer, _UNKNOWN_TABLE, many.sender, many.seq)
-            return 0
+        if many.may_wait:
+            self._patient_messages += 1
+            self.has_door_frames |= length <= MAX_DELAYED_ROWS
         if self.sequences.is_next(peer, many.sender, many.seq) and length:
             self._assembler.add_batch(Source(peer, many.sender), many, length)
         return length
 
-    def _complete_tables(self, peer: Peer, many: Many) -> bool:
-        for field in NUMBERED_FIELDS:
-            column = getattr(many, field)
-            if type(column) is Numbered and not self._tables.complete(peer, field, column):
-                return False
-        return True
-
     def _take_flawed(self, peer: Peer, flawed: Flawed) -> int:
-        if self.sequences.is_next(peer, flawed.sender, flawed.seq):
+        if flawed.refusals and flawed.refusals[0][0].code == Code.UNKNOWN_TABLE:
+            self.sequences.put_off(peer, flawed.refusals[0][0], flawed.sender, flawed.seq)
+        elif self.sequences.is_next(peer, flawed.sender, flawed.seq):
             self._assembler.add_rows(Source(peer, flawed.sender), flawed.seq, flawed.good)
             for refusal, places in flawed.refusals:
                 self.errors.refuse(peer, refusal, flawed.seq, places)
@@ -257,14 +245,11 @@ class Intake:
             if len(batch):
                 provenance = partial(self._assembler.provenance, places)
                 parts.append(RoutedRows(route.name, batch, provenance))
-        too_slow = set()
         for (code, message), rows in refused.items():
             details = {"time": wall} if code == Code.STALE else {}
             for source, seq, listed in self._assembler.messages_of(rows):
                 self.errors.refuse(source.peer, Refusal(code, message), seq, listed, **details)
-                if code == Code.STALE and source.sender is not None:
-                    too_slow.add((source.peer[0], source.sender))
-        return Submission(parts, positions, wall, arrived_by, too_slow=too_slow)
+        return Submission(parts, positions, wall, arrived_by)
 
     def _waited(self, rows: int, delays: Delays) -> Floats | None:
         """How long each row may have waited, where that is too long. NaN for the others."""

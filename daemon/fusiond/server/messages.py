@@ -5,7 +5,6 @@ from typing import Annotated, Generic, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from fusiond.columns.batch import QUALIFIERS
-from fusiond.server.numbered import Numbered
 from fusiond.server.packed_lists import PackedLists
 from fusiond.server.reads import Read
 from fusiond_client.wire import MAX_CANDIDATES, MAX_ID_BYTES, Code
@@ -85,15 +84,15 @@ class Observe(
     classes: tuple[str, ...] | None = None
     version: str | None = None
     may_wait: bool | None = None
-    permit: Literal["new", "renew"] | None = None
+    permit: Literal["new", "renew"] | None = None  # from a client of release 0.2.0; ignored
     protocol: Literal[1] | None = None
 
 
 UsualSingle = Usual[str, str, float, bool]
 Single = Observe[str, str, float, list[float], Candidates, bool]
 Many = Observe[
-    str | list[str] | Numbered,
-    str | list[str | None] | Numbered,
+    str | list[str],
+    str | list[str | None],
     float | bytes | list[float | None],
     bytes | list[list[float] | None],
     list[Candidates | None] | PackedLists,

@@ -1,14 +1,21 @@
 """When to stop taking messages and commit.
 
-A commit costs about the same for one row as for thousands. With few messages the daemon commits at
-once, for the sake of latency. When they pour in, it gathers them for a few milliseconds first,
-unless somebody is waiting at a door. Among hundreds of sensors it keeps to a beat: see crowd.py.
+A commit costs about the same for one row as for thousands, so rows wait for company:
+
+1. An `end`, a badge, a deadline, and any request but a heartbeat or a plain read commit at once.
+2. Messages that say `may_wait` wait for about 0.1 s. Others wait only in a crowd, and half as long.
+3. While messages pour in, it goes on taking them for some milliseconds, unless somebody is waiting
+   at a door. Among hundreds of sensors it keeps to a beat: see crowd.py.
+
+Waiting costs no row its window. Rows are dated when the last of them was taken, and once a deadline
+has passed no more are added to those from before it.
 """
 
 import math
 import time
 from collections.abc import Callable
 
+from fusiond.backend.clock import Clock
 from fusiond.limits import BRIEF_SHARE_BYTES, ROUND_READ_SECONDS
 from fusiond.server.crowd import Crowd
 from fusiond.server.intake import Intake
@@ -19,13 +26,16 @@ _LOADED_MESSAGES = 64
 _LOADED_BYTES = 8 << 10
 _MOST_VISITORS = 16  # more `end`s than this in one commit are bulk work too
 
+# Shares of the sensors' delay.
+_PATIENCE = 0.4
+_PATIENCE_IN_A_CROWD = 0.2
+_LONGEST_TAKE_SECONDS = 0.02  # any longer, and the loop has stalled
+
 _LULL_SECONDS = 0.001  # under load it gathers while messages come no further apart than this,
 _GATHER_SECONDS = 0.025  # for this long at most,
 _SECONDS_PER_POLICY = 0.002  # and for this much longer for each further policy with rows,
 _MOST_FURTHER_SECONDS = 0.04  # since each has its own fixed cost in a commit
-_UNHURRIED_LULL_SECONDS = 0.01  # after large batches that say `may_wait`
-# While nothing falls due, and the senders are unhurried or have a backlog to work off anyway.
-_LONG_GATHER_SECONDS = 0.1
+_LONG_GATHER_SECONDS = 0.1  # while nothing falls due, and there is a backlog to work off anyway
 # A visitor also waits for the commit that is under way, so this is small while doors are in use.
 _BRIEF_GATHER_SECONDS = 0.002
 _DOORS_IN_USE_SECONDS = 10.0
@@ -36,47 +46,74 @@ _READERS_SHARE = 0.1  # of the time, while observations are waiting
 class Pacer:
     """Fills an intake from the sockets, and shares the loop's time with the readers."""
 
-    def __init__(self, wait: Callable[[float], list[Messages]], crowd: Crowd) -> None:
+    def __init__(self, wait: Callable[[float], list[Messages]], crowd: Crowd, clock: Clock) -> None:
         """`wait` gives the sockets that have messages, within so many seconds."""
         self.began = 0.0  # when the last gathering took its first message, or gave up waiting
         self.backlogged = False  # whether it left observations waiting
+        self.arrived = math.inf  # when the intake's last rows were taken, on the arrival clock
         self._wait = wait
+        self._clock = clock
         self._crowd = crowd
         self._caught_up = False  # whether it found the sockets empty at some point
         self._next_commit = 0.0
         self._last_visitor = -math.inf
         self._further_seconds = 0.0
         self._due = 0.0
+        self._first_taken = 0.0
+        self._deadline = math.inf  # the next window's, on the arrival clock
 
     @property
     def doors_in_use(self) -> bool:
         return time.monotonic() - self._last_visitor < _DOORS_IN_USE_SECONDS
 
-    def gather(self, intake: Intake, wait_seconds: float) -> None:
-        """Wait this long for a first message, and return when it is time to commit."""
+    def gather(self, intake: Intake, wait_seconds: float, deadline_seconds: float) -> None:
+        """Wait this long for a first message, and take those that pour in behind it."""
         self._due = time.monotonic() + wait_seconds
+        self._deadline = self._clock.now() + deadline_seconds
+        self.arrived = math.inf
         if self.doors_in_use:
             intake.share_bytes = BRIEF_SHARE_BYTES
-        self._take_first(intake)
+        self.take_next(intake, wait_seconds)
+        self._first_taken = self.began
         self._caught_up = False
         while intake.messages and not intake.full:
-            ready = self._more(intake)
-            if not ready:
+            if not self._take(intake, self._more(intake)):
                 break
-            for messages in ready:
-                intake.take(messages)
         self.backlogged = _is_loaded(intake) and not self._caught_up
 
-    def _take_first(self, intake: Intake) -> None:
-        """A socket that was ready may give nothing, since its messages were held."""
-        while True:
-            self._keep_the_beat()
-            ready = self._wait(self._due - time.monotonic())
-            self.began = time.monotonic()
-            for messages in ready:
-                intake.take(messages)
-            if intake.messages or not ready or self.began >= self._due:
-                return
+    def patience(self, intake: Intake, delay_seconds: float) -> float:
+        """For how many more seconds its rows can do without their commit."""
+        if not intake.observations or intake.full or intake.is_urgent:
+            return 0.0
+        if self.doors_in_use and intake.bytes >= BRIEF_SHARE_BYTES:
+            return 0.0
+        share = _PATIENCE_IN_A_CROWD if self._crowd.beat_seconds else 0.0
+        if intake.may_wait:
+            share = _PATIENCE
+        return self._first_taken + share * delay_seconds - time.monotonic()
+
+    def take_next(self, intake: Intake, wait_seconds: float) -> None:
+        due = time.monotonic() + wait_seconds
+        self._keep_the_beat()
+        ready = self._wait(due - time.monotonic())
+        self.began = time.monotonic()
+        self._take(intake, ready)
+
+    def _take(self, intake: Intake, ready: list[Messages]) -> bool:
+        """Returns whether it took from any socket."""
+        before = self._clock.now()
+        if not ready or self.arrived < self._deadline <= before:
+            return False
+        observations = intake.observations
+        for messages in ready:
+            intake.take(messages)
+        if intake.observations > observations:
+            after = self._clock.now()
+            # Rows that came during a stall must not be dated before it.
+            self.arrived = before if after - before < _LONGEST_TAKE_SECONDS else after
+        if intake.has_door_frames or 0 < intake.awaited <= _MOST_VISITORS:
+            self._last_visitor = time.monotonic()
+        return True
 
     def _keep_the_beat(self) -> None:
         early = self.began + self._crowd.beat_seconds - time.monotonic()
@@ -101,19 +138,16 @@ class Pacer:
         now = time.monotonic()
         early = self._next_commit - now
         loaded = _is_loaded(intake)
-        has_visitors = 0 < intake.awaited <= _MOST_VISITORS
-        if has_visitors or intake.has_door_frames:
-            self._last_visitor = now
         if early > 0 and intake.observations:
             if loaded and (intake.filled_a_share or not self._crowd.beat_seconds):
                 return self._wait(early)
             # One sleep costs less than waking for each message of a trickle.
             time.sleep(early)
             return self._wait(0)
-        if has_visitors:
+        if 0 < intake.awaited <= _MOST_VISITORS:
             self._caught_up |= not intake.filled_a_share
             return []
-        if not loaded or now - self.began > self._longest_gathering(intake, now):
+        if not loaded or now - self.began > self._longest_gathering(now):
             return []
         ready = self._wait(0)
         if ready:
@@ -121,14 +155,12 @@ class Pacer:
         self._caught_up = True
         if self._crowd.beat_seconds and self.doors_in_use:
             return []
-        is_unhurried = intake.unhurried and not self.doors_in_use
-        return self._wait(_UNHURRIED_LULL_SECONDS if is_unhurried else _LULL_SECONDS)
+        return self._wait(_LULL_SECONDS)
 
-    def _longest_gathering(self, intake: Intake, now: float) -> float:
+    def _longest_gathering(self, now: float) -> float:
         if self.doors_in_use:
             return _BRIEF_GATHER_SECONDS
-        has_time = now + _UNHURRIED_LULL_SECONDS < self._due
-        if has_time and (intake.unhurried or not self._caught_up):
+        if now < self._due and not self._caught_up:
             return _LONG_GATHER_SECONDS
         return _GATHER_SECONDS + self._further_seconds
 

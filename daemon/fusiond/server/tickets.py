@@ -201,10 +201,8 @@ class Tickets:
         return last.age <= min(asker.within_seconds, LOOK_BACK_SECONDS)
 
     def _has_successor(self, last: _Last, window: Window) -> bool:
-        """Rule 3. An open window's frames may linger, so those seen here need not tell all."""
-        if is_superseded(window, last.decided, last.rows):
-            return True
-        return last.followed and self._backend.outlook(last.attempt) is not None
+        """Rule 3."""
+        return is_superseded(window, last.decided, last.rows)
 
     def _outlasts_a_window(self, attempt: str, window: Window) -> bool:
         """With no recent decision, such rows are those of somebody accepted long ago."""

@@ -1,13 +1,15 @@
-"""How much room a row takes once it is in columns, which depends on its attempt's policy."""
+"""What has to be known of all the policies before a row is routed to its own."""
 
 import numpy as np
 
-from fusiond.limits import LIST_ROW_BYTES
+from fusiond.limits import LIST_ROW_BYTES, MAX_DELAY_SECONDS
 from fusiond.policy.routes import Routes
 from fusiond.policy.schema import Policy
-from fusiond.server.numbered import Numbered
 
 FLOAT_BYTES = 8
+# A delay must neither make a frame stale, nor keep much of a window's evidence from it.
+_DELAYS_IN_MAX_AGE = 10
+_DELAYS_IN_A_WINDOW = 4
 
 
 def takes_lists(policy: Policy) -> bool:
@@ -15,7 +17,7 @@ def takes_lists(policy: Policy) -> bool:
 
 
 class Widths:
-    """The number of classes in each policy, for decoding, which comes before routing."""
+    """How much room a row takes in columns, and how long it may wait."""
 
     def __init__(self, routes: Routes) -> None:
         self.routes = routes
@@ -26,11 +28,17 @@ class Widths:
         self.row_bytes = self.widest * FLOAT_BYTES
         if any(takes_lists(route.policy) for route in routes):
             self.row_bytes += LIST_ROW_BYTES
+        experts = [named for route in routes for named in route.policy.experts.items()]
+        self.badges = {name for name, expert in experts if expert.role == "claim"}
+        self.distances = {name for name, expert in experts if expert.input == "distance"}
+        self.delay_seconds = min(
+            MAX_DELAY_SECONDS,
+            routes.shortest_max_age_seconds / _DELAYS_IN_MAX_AGE,
+            *(route.policy.window.seconds / _DELAYS_IN_A_WINDOW for route in routes),
+        )
 
     def classes_of(self, attempts: object) -> int:
         """The most that a message's attempts have, or 0 if none of them has a policy."""
-        if type(attempts) is Numbered:
-            return self.widest
         listed = attempts if type(attempts) is list else [attempts]
         names = [name for name in listed if type(name) is str]
         return int(self._classes[self.routes.numbers(names)].max(initial=0))

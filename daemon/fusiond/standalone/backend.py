@@ -13,25 +13,21 @@ from fusiond import limits
 from fusiond.backend.ages import Offsets
 from fusiond.backend.clock import Clock
 from fusiond.backend.congestion import limit_for, limits_reached, usage_of
-from fusiond.backend.interface import Committed, Gauges, Issued, KeptFrames, Submission
+from fusiond.backend.interface import Committed, Gauges, Issued, Submission
 from fusiond.backend.locking import ShutOut, list_shut_out
 from fusiond.backend.retention import Allowances
-from fusiond.backend.senders import SenderId, Senders, longest_max_age
+from fusiond.backend.senders import Senders, longest_max_age
 from fusiond.backend.witness import Progress, Witness
 from fusiond.columns.arrays import Floats
-from fusiond.columns.batch import Batch
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
 from fusiond.engine.engine import Engine
-from fusiond.engine.windows import Outlook
 from fusiond.errors import StoreError
 from fusiond.policy.routes import Routes
 from fusiond.standalone.compaction import open_with_small_pages
 from fusiond.standalone.disk import hold_what_is_left, room_to_grow
-from fusiond.standalone.keepers import Keepers
 from fusiond.standalone.resumption import resume
 from fusiond.standalone.store import Head, Pruning, SqliteStore
-from fusiond.standalone.strays import with_strays_too_old
 from fusiond.standalone.upkeep import Upkeep
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.lockout import Changes, Lockouts
@@ -72,7 +68,6 @@ class StandaloneBackend:
         self._resumption = resume(self._store, self._witness, clock, config.routes)
         self.store_id = self._resumption.store_id
         self._load()
-        self._keepers = Keepers(config.state_dir)
         # On a full disk it starts all the same, to prune and to say what is wrong.
         with suppress(StoreError):
             self._start_writing()
@@ -148,7 +143,6 @@ class StandaloneBackend:
             stack.callback(hold_what_is_left, self._config.state_dir)
             stack.callback(self._store.close)
             stack.callback(self._witness.close)
-            stack.callback(self._keepers.close)
             if self.healthy:
                 with suppress(StoreError):
                     self._store.note_time(self._clock.now())
@@ -183,15 +177,6 @@ class StandaloneBackend:
 
     def behind_seconds(self) -> float:
         return max(0.0, self._clock.now() - self._sequencer.next_deadline)
-
-    def outlook(self, attempt: str) -> Outlook | None:
-        return self._sequencer.outlook(attempt, self._clock.now()) if self.healthy else None
-
-    def add_keeper(self, sender: SenderId, frames: KeptFrames) -> bool:
-        return self._keepers.add(sender, frames)
-
-    def recall_keeper(self, sender: SenderId) -> None:
-        self._keepers.recall(sender)
 
     def hand_over(self, key: str, decision_id: int, ticket: str) -> bool:
         """There is no other node."""
@@ -271,15 +256,12 @@ class StandaloneBackend:
         first_id = self._sequencer.next_id
         now = clock.now()
         instant = min(now, submission.arrived_by)
-        batches = self._batches_of(submission, instant)
-        for sender in submission.too_slow:
-            self._keepers.give_up(sender)
+        batches = {part.route: part.batch for part in submission.parts}
         commit = self._sequencer.advance(
             instant,
             clock.wall_offset(),
             batches,
             delay=now - instant,
-            incomplete=self._keepers.incomplete(instant, submission.returning),
             rows_judged=submission.rows_judged,
         )
         in_force = self._locks if locks is None else locks
@@ -303,25 +285,9 @@ class StandaloneBackend:
         self._upkeep.wrote(commit.now)
         self.last_position = commit.next_id - 1
         self._senders.advance(submission.positions, commit.now)
-        self._keepers.settle(commit.now, commit.until, submission.returning)
         self._offsets.note(first_id, commit.wall_offset)
         self._usage_changed()
         return Committed(list(map(self._issued, commit.groups)), commit.groups, commit.late_rows)
-
-    def _batches_of(self, submission: Submission, now: float) -> dict[str, Batch]:
-        """By route."""
-        closed_seconds_ago = {
-            sender: max(now - kept.due, 0.0)
-            for sender, kept in self._keepers.missed(now, submission.positions).items()
-            if now >= kept.due or not self._sequencer.is_open(kept.window)
-        }
-        if not closed_seconds_ago:
-            return {part.route: part.batch for part in submission.parts}
-        windows = {route.name: route.policy.window for route in self.routes}
-        return {
-            part.route: with_strays_too_old(part, windows[part.route], closed_seconds_ago)
-            for part in submission.parts
-        }
 
     def _issued(self, decisions: Decisions) -> Issued:
         offset = self._offsets.at(int(decisions.id[0]))

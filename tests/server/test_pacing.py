@@ -1,0 +1,128 @@
+"""When the daemon commits, and that waiting to do so costs no row its window or its time."""
+
+import struct
+import time
+from unittest.mock import patch
+
+import msgpack
+import pytest
+
+from serving import site_for
+
+POLICY = """
+[window]
+seconds = 2.0
+[experts.face]
+[policies.gate]
+prefix = "gate/"
+fusion.task = "search"
+experts.face = { input = "similarity", threshold = 0.5 }
+experts.badge = { role = "claim" }
+"""
+
+
+def frame(site, seq=1, **fields):
+    row = {"expert": "face", "attempt": "door", "score": 0.9, "sender": "s", "seq": seq}
+    return row | {"claim": "ann", "may_wait": True, "time": struct.pack("<d", site.wall)} | fields
+
+
+def play_round(site, *script):
+    """One round, in which each wait of the loop brings the next of these: a message, or a pause.
+
+    Returns how many of them it took to reach the commit, and the replies in their order.
+    """
+    steps = list(script)
+    replies = []
+
+    def wait(seconds):
+        if not steps:
+            time.sleep(max(seconds, 0))
+            return []
+        step = steps.pop(0)
+        if isinstance(step, tuple):
+            site.stall(step[0])
+            step = step[1]
+        return [iter([(("", b"peer"), msgpack.packb(step))])]
+
+    with (
+        patch.object(site.daemon._pacer, "_wait", wait),
+        patch.object(site.daemon._sockets, "send", lambda _, r: replies.append(msgpack.unpackb(r))),
+        patch("fusiond.server.pacing._PATIENCE", 4.0),
+    ):
+        site.daemon.run_round(5)
+    return len(script) - len(steps), replies
+
+
+@pytest.fixture
+def site():
+    with site_for(POLICY) as site:
+        yield site
+
+
+@pytest.mark.parametrize(
+    "urgent",
+    [
+        {"end": True},
+        {"may_wait": False},
+        {"expert": "badge", "attempt": "gate", "score": None},
+        {"ping": 1},
+        {"read": {"attempt": "door", "ticket": "t"}},
+        {"forget": "bo"},
+    ],
+)
+def test_frames_share_a_commit_until_something_is_urgent(site, urgent):
+    if not urgent.keys() & {"ping", "read", "forget"}:
+        urgent = frame(site, 3, **urgent)
+    taken, replies = play_round(site, frame(site), frame(site, 2), urgent, frame(site, 4))
+    assert taken == 3
+    assert [reply["ack"] for reply in replies if "ack" in reply] == [urgent.get("seq", 2)]
+
+
+def test_heartbeats_and_readers_are_answered_while_frames_wait(site):
+    script = frame(site), {"ping": 1, "expert": "face"}, {"read": {}}, frame(site, 2, end=True)
+    _, (pong, page, ack) = play_round(site, *script)
+    assert (pong["pong"], page["decisions"], ack) == (1, [], {"ack": 2})
+
+
+def test_a_frame_that_may_wait_is_committed_with_nothing_behind_it(site):
+    sensor = site.connect()
+    sensor.send(frame(site))
+    began = time.monotonic()
+    site.daemon.run_round(30)
+    assert sensor.socket.poll(5000)
+    assert time.monotonic() - began < 20
+
+
+def test_a_row_that_waits_past_a_deadline_is_in_its_window_and_a_later_one_is_not(site):
+    site.connect().tell(frame(site))
+    site.advance(1.95)
+    later = frame(site, 3, score=0.0, time=struct.pack("<d", site.wall + 0.3))
+    _, replies = play_round(site, frame(site, 2), (0.3, later))
+    assert replies == [{"ack": 2}]
+    (decision,) = site.decisions()
+    assert (decision["outcome"], decision["observations"]) == ("accept", 2)
+
+
+def test_rows_of_one_commit_keep_their_order_and_capture_times(site):
+    backend = site.daemon._backend
+    earlier = frame(site, time=struct.pack("<2d", site.wall - 0.2, site.wall - 0.1))
+    later = frame(site, 2, end=True, time=struct.pack("<d", site.wall + 0.05))
+    with patch.object(backend, "commit", wraps=backend.commit) as commit:
+        play_round(site, earlier, (0.05, later))
+    (part,) = commit.call_args.args[0].parts
+    assert part.batch.age.tolist() == pytest.approx([0.25, 0.15, 0.0], abs=1e-4)
+
+
+def test_what_a_client_of_the_last_release_sends_is_all_taken(site):
+    def numbered(seq, known, names):
+        column = {"table": 1, "known": known, "names": names, "places": bytes(2)}
+        return frame(site, seq, attempt=column)
+
+    sensor = site.connect()
+    assert sensor.tell(frame(site, permit="renew")) == [{"ack": 1}]
+    (put_off,) = sensor.tell(numbered(2, 1, []))
+    assert put_off["error"] == "unknown_table"
+    assert sensor.tell(numbered(2, 0, ["door"])) == [{"ack": 2}]
+    assert sensor.tell(numbered(3, 0, []))[0]["error"] == "bad_value"
+    site.advance(2.1)
+    assert [decision["observations"] for decision in site.decisions()] == [2]
