@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fusiond.columns.arrays import ranks_within
 from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import ACCEPT
 from fusiond.config import Settings
@@ -92,6 +93,19 @@ def claiming(table, names):
     return replace(
         table, batch=replace(table.batch, claim=Coded.of(names)[table.batch.attempt.codes])
     )
+
+
+def in_time(table, seconds=1.5):
+    """Visits one after another. Each expert's frames are spread over the visit's first seconds."""
+    batch = table.batch
+    cells = batch.attempt.codes * len(EXPERTS) + batch.expert.codes
+    share = ranks_within(cells, cells.max() + 1) / np.bincount(cells)[cells]
+    time = 20.0 * batch.attempt.codes + seconds * share
+    return some_rows(replace(table, batch=replace(batch, time=time)), time.argsort(kind="stable"))
+
+
+def some_rows(table, rows):
+    return Table(table.batch[rows], facts={"subject": table.facts["subject"][rows]})
 
 
 def long_rows(table):

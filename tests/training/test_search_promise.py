@@ -17,7 +17,7 @@ from fusiond.evaluation.visitors import Visitors
 from fusiond.fusion.search.evidence import Entries
 from fusiond.policy.combiners import UNBOUNDED
 from fusiond.policy.search_model import ListScale, Rung
-from fusiond.training.search import ceiling, limits
+from fusiond.training.search import ceiling, gains, limits
 from fusiond.training.tasks import search
 from galleries import Door, accepted, claiming, trained
 
@@ -75,7 +75,7 @@ def test_impostors_who_stay_on_their_own_lists_would_flatter_it(changeable, monk
                 entries = Entries.join(parts)
                 return entries[entries.person != examples.visitors.subject[entries.window]]
 
-        monkeypatch.setattr(limits, "Entries", OthersOnly)
+        monkeypatch.setattr(gains, "Entries", OthersOnly)
         return limits.all_limits(policy, dataclasses.replace(examples, strangers=examples.members))
 
     monkeypatch.setattr(search, "all_limits", limits_with_visitors_as_rivals)

@@ -31,7 +31,7 @@ def evaluate(table: Table, policy: Policy, questions: Questions | None = None) -
     evaluator.check_counts(counts)
 
     far = questions.far or (policy.trained.far if policy.trained else None)
-    run = Run(table, whole, windows, pool(whole, windows.rows), questions, far)
+    run = Run(table, whole, policy, windows, pool(whole, windows.rows), questions, far)
     systems = evaluator.baselines(run)
     if policy.has_role["matcher"].any():
         kind = "model" if policy.trained else "policy"
@@ -71,12 +71,14 @@ def _with_whole_windows(policy: Policy) -> Policy:
         policy = replace(policy, window=replace(policy.window, changes_only=False))
     if policy.model and policy.model.looks:
         policy = replace(policy, model=replace(policy.model, looks=()))
+    if policy.search_model and policy.search_model.looks:
+        policy = replace(policy, search_model=replace(policy.search_model, looks=()))
     return policy
 
 
 def _decisions(table: Table, policy: Policy, windows: Labelled) -> Decisions:
     """The policy's own, early ones included, in the order of the windows."""
-    if not policy.model or not policy.model.looks:
+    if not len(policy.looks):
         return windows.decisions
     early = decide(policy, table.batch)
     rank = windows.decisions.window.argsort().argsort()

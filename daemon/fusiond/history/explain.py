@@ -51,7 +51,7 @@ def explain(archive: Archive, id_: int) -> dict[str, Any]:
         pooled = pool(policy, rows)
     found["observations"] = _rows(policy, batch, pooled, theirs)
     if policy.task.needs_lists:
-        found["arithmetic"] = search_arithmetic(policy, pooled)
+        found["arithmetic"] = search_arithmetic(policy, pooled, look if look >= 0 else None)
     else:
         found["arithmetic"] = _arithmetic(policy, pooled)
     return found

@@ -12,7 +12,7 @@ Public names, by module:
 - routes: Route, Routes, UNROUTED
 - rules: Opinions, RULES, SHARED_FLOOR, TIE, exceeds
 - schema: Expert, Fusion, Policy, Role, Window
-- search_model: Limits, ListScale, Rung, SearchModel, first_places, level, references
+- search_model: Limits, ListScale, Look, Rung, SearchModel, first_places, level, references
 - strict: Section, require
 - tasks: Finding, Identification, Search, VERIFICATION, Verification
 - tasks.base: leader

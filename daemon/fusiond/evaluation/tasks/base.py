@@ -22,6 +22,7 @@ class Run:
 
     table: Table
     policy: Policy  # with no early looks
+    served: Policy  # with them
     windows: Labelled
     pooled: Pooled
     questions: Questions

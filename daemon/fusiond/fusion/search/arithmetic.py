@@ -15,10 +15,10 @@ from fusiond.policy.schema import Policy
 _PEOPLE_SHOWN = 5
 
 
-def arithmetic(policy: Policy, pooled: Pooled) -> dict[str, Any]:
+def arithmetic(policy: Policy, pooled: Pooled, look: int | None) -> dict[str, Any]:
     """`pooled` holds one window. NaN stands for a number that there is not."""
     claims = claims_of(policy, pooled.kept.rows, pooled.window)
-    combined = combined_for(policy, pooled, claims)
+    combined = combined_for(policy, pooled, claims, look)
     assert combined.pooled is not None and combined.finding.person is not None
     found = {
         "combiner": "search model" if policy.search_model else "vendor thresholds",

@@ -7,7 +7,8 @@
 | `starting_policy` | Who the experts are, and which way their scores point |
 | `examples` | Members' lists as they were sent, and everybody's as a stranger's |
 | `scales` | How much evidence a place on each matcher's list is |
-| `limits`, `ceiling` | Where to accept, for each kind of window and size of gallery |
+| `looks` | When to judge a window that is still open |
+| `gains`, `limits`, `ceiling` | Where to accept, for each kind of window and size of gallery |
 | `certify` | The finished policy through the engine |
 | `summary` | What to tell the user |
 """

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from fusiond.columns.arrays import Bools, Floats, Ints
+from fusiond.columns.arrays import Floats, Ints
 from fusiond.evaluation.visitors import Visitors
 from fusiond.training.ceiling import SAMPLES, attempts_needed, headcount
 
@@ -47,10 +47,6 @@ class Trials:
     window: Ints
     named: Ints  # whom the stranger would pass for, or -1
     count: Floats  # how many trials the row stands for
-
-    def __getitem__(self, rows: Bools) -> "Trials":
-        columns = (self.gain[rows], self.window[rows], self.named[rows], self.count[rows])
-        return Trials(self.per_window, *columns)
 
 
 class Ceiling:

@@ -2,75 +2,50 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from msgspec.structs import replace
 
-from fusiond.columns.arrays import Floats
 from fusiond.evaluation.visitors import Visitors
-from fusiond.fusion.search.evidence import Entries, Pairs, by_matcher, model_of
+from fusiond.fusion.search.evidence import model_of
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.schema import Policy
-from fusiond.policy.search_model import Limits, Rung, first_places
-from fusiond.training.search.ceiling import Ceiling, Trials
+from fusiond.policy.search_model import Limits, Rung
+from fusiond.training.search.ceiling import Ceiling
 from fusiond.training.search.examples import Examples
+from fusiond.training.search.gains import (
+    StrangersGains,
+    cautious_gains,
+    first_lists,
+    plain_gains,
+)
 from fusiond_client.wire import MAX_GALLERY
 
 _ALL_SETS_UP_TO = 4  # matchers
 _RUNGS_PER_DOUBLING = 4
 
-
-@dataclass(frozen=True)
-class StrangersGains:
-    """What every enrolled person gains in the windows of strangers."""
-
-    listed: Pairs
-    rest: Floats  # of each window: the gain that everybody has, on top of that
-    gallery: Floats  # of each window, or 0 if it takes no part
-
-    def as_claims(self) -> Trials:
-        listed = self.listed
-        unlisted = self.gallery - np.bincount(listed.window, minlength=len(self.gallery))
-        bulk = ((unlisted > 0) & (self.rest > 0)).nonzero()[0]
-        return Trials(
-            per_window=self.gallery.astype(np.int64),
-            gain=np.concatenate([listed.gain + self.rest[listed.window], self.rest[bulk]]),
-            window=np.concatenate([listed.window, bulk]),
-            named=np.concatenate([listed.person, np.full(len(bulk), -1)]),
-            count=np.concatenate([np.ones(len(listed.gain)), unlisted[bulk]]),
-        )
-
-    def as_searches(self) -> Trials:
-        listed = self.listed
-        best = np.zeros(len(self.gallery))
-        np.maximum.at(best, listed.window, listed.gain)
-        leading = listed.gain == best[listed.window]
-        winner = np.full(len(best), -1)
-        winner[listed.window[leading]] = listed.person[leading]
-        window = self.gallery.nonzero()[0]
-        return Trials(
-            per_window=np.where(self.gallery > 0, 1, 0),
-            gain=(best + self.rest)[window],
-            window=window,
-            named=winner[window],
-            count=np.ones(len(window)),
-        )
+# Each time that windows are judged: the lists by then, and the margin that is asked of them.
+_Moments = list[tuple[Lists, float]]
 
 
 def all_limits(policy: Policy, examples: Examples) -> tuple[Limits, ...]:
-    """`policy` has its scales. The set of all its matchers comes first."""
-    scales = model_of(policy).scales
+    """`policy` has its scales and looks. The set of all its matchers comes first."""
+    model = model_of(policy)
     found = []
     for names in _sets_of_matchers(policy):
         lists = of_windows_with(policy, examples.strangers, names)
+        moments = [(lists, 0.0)]
+        for look in model.looks:
+            frames = {name: look.frames[name] for name in names}
+            moments.append((first_lists(policy, lists, frames), look.margin))
+        single_frames = [(first_lists(policy, lists, dict.fromkeys(names, 1)), 0.0)]
         for cautious in (False, True):
             kind = Limits(names, cautious)
-            whole = _certified(kind, policy, lists, examples.visitors)
+            whole = _certified(kind, policy, moments, examples.visitors)
             found.append(whole)
-            if any(scales[name].few_frames > 1 for name in names):
-                single = _certified(kind, policy, _first_frames(lists), examples.visitors)
+            if any(model.scales[name].few_frames > 1 for name in names):
+                single = _certified(kind, policy, single_frames, examples.visitors)
                 found.append(replace(_stricter(whole, single), brief=True))
     return tuple(found)
 
@@ -91,46 +66,17 @@ def of_windows_with(policy: Policy, lists: Lists, names: tuple[str, ...]) -> Lis
     return lists[np.isin(lists.expert, experts) & has_all[lists.window]]
 
 
-def _first_frames(lists: Lists) -> Lists:
-    _, first = np.unique(np.c_[lists.window, lists.expert], axis=0, return_index=True)
-    return lists[first]
-
-
-def _certified(kind: Limits, policy: Policy, lists: Lists, visitors: Visitors) -> Limits:
-    if not len(lists):
-        return kind
+def _certified(kind: Limits, policy: Policy, moments: _Moments, visitors: Visitors) -> Limits:
     model = model_of(policy)
-    gains = _cautious_gains(policy, lists) if kind.cautious else _plain_gains(policy, lists)
+    gains_on = cautious_gains if kind.cautious else plain_gains
+    gains = StrangersGains.at_best([gains_on(policy, own).less(margin) for own, margin in moments])
+    if not gains.gallery.any():
+        return kind
     claim = Ceiling(gains.as_claims(), visitors, model.confidence).threshold(model.far)
     searches = Ceiling(gains.as_searches(), visitors, model.confidence)
     size = float(gains.gallery[gains.gallery > 0].mean())
     ladder = _ladder(searches, size, model.far)
     return replace(kind, claim=None if math.isnan(claim) else claim, search=ladder)
-
-
-def _plain_gains(policy: Policy, lists: Lists) -> StrangersGains:
-    parts = []
-    for _, scale, own in by_matcher(policy, lists):
-        ratios = scale.ratios(own.score, np.full(len(own), scale.gallery), np.zeros(len(own), bool))
-        parts.append(Entries.of(own, scale.surplus(ratios, own.per_window[own.window])))
-    pairs = Pairs.of(Entries.join(parts))
-    return StrangersGains(pairs, np.zeros(lists.windows), lists.largest_gallery)
-
-
-def _cautious_gains(policy: Policy, lists: Lists) -> StrangersGains:
-    """The most that any smaller gallery or shorter list could give, so that it holds for them all.
-
-    No rival is stronger than usual, and whoever is unlisted scored as much as the list's last.
-    """
-    parts = []
-    rest = np.zeros(lists.windows)
-    for _, scale, own in by_matcher(policy, lists):
-        ratios = scale.ratios_at(first_places(own.score, scale.depth), scale.usual)
-        gains = np.maximum(scale.surplus(ratios, own.per_window[own.window]), 0)
-        last = np.nan_to_num(np.fmin.reduce(gains, axis=1))
-        rest += np.bincount(own.window, last, lists.windows)
-        parts.append(Entries.of(own, gains - last[:, None]))
-    return StrangersGains(Pairs.of(Entries.join(parts)), rest, lists.largest_gallery)
 
 
 def _ladder(searches: Ceiling, size: float, far: float) -> tuple[Rung, ...]:

@@ -83,6 +83,16 @@ def notes(
             f"{attempts_needed(model.far, model.confidence):,} visits or more, and the lowest "
             f"that these may support is --far {search_far:.2g}."
         )
+    if model.looks:
+        first = ", ".join(f"{count} from {name}" for name, count in model.looks[0].frames.items())
+        found.append(
+            f"It decides early, under the same rate: the first of {len(model.looks)} looks comes "
+            f"once the lists number {first}."
+        )
+    elif policy.window.kind == "attempt":
+        found.append(
+            "It has no early looks, so a visitor waits for an end or for the whole window."
+        )
     if people < FEW_PEOPLE:
         found.append(
             f"{people} people say little about strangers, so the thresholds are strict. With "

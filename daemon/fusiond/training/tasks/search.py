@@ -26,6 +26,7 @@ from fusiond.training.search.ceiling import FEWEST_PEOPLE, FEWEST_VISITS, lowest
 from fusiond.training.search.certify import certified
 from fusiond.training.search.examples import Examples, examples_from
 from fusiond.training.search.limits import all_limits
+from fusiond.training.search.looks import early_looks
 from fusiond.training.search.scales import fitted_scale
 from fusiond.training.search.starting_policy import starting_policy, unsure_of
 from fusiond.training.selection import Progress
@@ -68,6 +69,9 @@ class SearchTrainer(Trainer):
         search_far = _lowest_search_rate(examples, promise)
 
         progress("setting thresholds")
+        if _looks_early(policy, table):
+            looks = early_looks(policy, examples.strangers)
+            policy = replace(policy, search_model=replace(model_of(policy), looks=looks))
         limits = all_limits(policy, examples)
         policy = replace(policy, search_model=replace(model_of(policy), limits=limits))
         progress("certifying")
@@ -83,8 +87,9 @@ class SearchTrainer(Trainer):
 
 
 def _check_options(options: Options) -> None:
+    if options.early:
+        raise InputError("--early is not for a search, which looks early if its visits have times")
     unusable = {
-        "--early": options.early,
         "--stay-far": options.stay_far,
         "--combiner": options.combiner,
         "--pool": options.pool,
@@ -92,6 +97,11 @@ def _check_options(options: Options) -> None:
     for name, given in unusable.items():
         if given:
             raise InputError(f"{name} is not for a table of candidates")
+
+
+def _looks_early(policy: Policy, table: Table) -> bool:
+    """Without times, nothing says that a visit's frames are in the order in which they came."""
+    return table.batch.time is not None and policy.window.kind == "attempt"
 
 
 def _lowest_search_rate(examples: Examples, promise: Promise) -> float:

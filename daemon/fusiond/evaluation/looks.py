@@ -1,0 +1,29 @@
+"""Windows as the engine has them at each early look, for rows that were changed after it ran."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fusiond.columns.arrays import ranks_within
+from fusiond.fusion.rows import Rows
+from fusiond.policy.schema import Policy
+
+
+def at_each_look(policy: Policy, rows: Rows) -> Iterator[tuple[int, Rows]]:
+    """Each look's number, and the rows with no scores after the one that completes it.
+
+    A window that never reaches the look has none left. Only the matchers are waited for.
+    """
+    windows = len(rows.sizes)
+    window = np.arange(windows).repeat(rows.sizes)
+    scored = rows.scored.nonzero()[0]
+    cells = window[scored] * len(policy.names) + rows.expert[scored]
+    number = ranks_within(cells, windows * len(policy.names)) + 1
+    for look, counts in enumerate(policy.looks * policy.has_role["matcher"]):
+        awaited = scored[number == counts[rows.expert[scored]]]
+        last = np.full(windows, -1)
+        np.maximum.at(last, window[awaited], awaited)
+        last[np.bincount(window[awaited], minlength=windows) < np.count_nonzero(counts)] = -1
+        so_far = np.arange(len(window)) <= last[window]
+        yield look, replace(rows, score=np.where(so_far, rows.score, np.nan))
