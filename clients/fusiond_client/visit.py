@@ -1,4 +1,4 @@
-"""Waiting for the decision on one visit. The daemon's side is in fusiond/server/tickets.py."""
+"""Waiting for the decision on one visit. The daemon's side is in server/reading/tickets.py."""
 
 import math
 import secrets

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from door_simulation import CONTROLLERS, WrongOpening, simulate
-from fusiond.server.read_replies import ReadReply
-from fusiond.server.readers import Readers
-from fusiond.server.tickets import Tickets
+from fusiond.server.reading.read_replies import ReadReply
+from fusiond.server.reading.readers import Readers
+from fusiond.server.reading.tickets import Tickets
 from fusiond_client import in_process
 from fusiond_client.cursor_file import CursorFile
 from fusiond_client.feed import Feed
@@ -32,7 +32,7 @@ def hand_out_again(monkeypatch):
 
 
 def ignore_later_rows(monkeypatch):
-    monkeypatch.setattr("fusiond.server.tickets.is_superseded", lambda *_: False)
+    monkeypatch.setattr("fusiond.server.reading.tickets.is_superseded", lambda *_: False)
 
 
 def ignore_frames_in_flight(monkeypatch):

@@ -9,10 +9,10 @@ import pytest
 from fusiond.columns.batch import Batch
 from fusiond.policy.routes import Routes
 from fusiond.policy.schema import Expert, Policy
-from fusiond.server import messages
-from fusiond.server.decoding import Flawed, decode_other
-from fusiond.server.messages import Refusal
-from fusiond.server.widths import Widths
+from fusiond.server.protocol import messages
+from fusiond.server.protocol.decoding import Flawed, decode_other
+from fusiond.server.protocol.messages import Refusal
+from fusiond.server.protocol.widths import Widths
 from one_round import tell_in_one_round
 from serving import site_for
 

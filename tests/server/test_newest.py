@@ -4,7 +4,7 @@ import numpy as np
 
 from fusiond.columns.arrays import objects
 from fusiond.limits import LOOK_BACK_SECONDS
-from fusiond.server import newest
+from fusiond.server.reading import newest
 
 
 def test_it_knows_each_attempts_newest_decision_of_the_last_minute(monkeypatch):

@@ -11,7 +11,7 @@ import pytest
 
 from fusiond.columns.decisions import Reason
 from fusiond.columns.records import Record
-from fusiond.server.messages import Observe, Read
+from fusiond.server.protocol.messages import Observe, Read
 from fusiond_client.wire import MAX_BATCH_LENGTH, MAX_MESSAGE_BYTES, Code
 from serving import site_for
 

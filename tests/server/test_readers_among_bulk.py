@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from fusiond.server import decision_cache, pacing, trails
+from fusiond.server import pacing
+from fusiond.server.reading import decision_cache, trails
 from serving import site_for
 
 

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fusiond import limits
 from fusiond.keys import add_key
-from fusiond.server.resources import open_files, raise_file_limit
+from fusiond.server.transport.resources import open_files, raise_file_limit
 from fusiond_client import request
 from fusiond_client.testing import ThrowawayDaemon
 from rig import eventually, fetch, free_ports

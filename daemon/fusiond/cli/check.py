@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def command(config_path: Path) -> None:
     """Check a configuration just as `serve` would, and sum it up."""
     from fusiond.keys import Keyring
-    from fusiond.server.sockets import check_keys_exist
+    from fusiond.server.transport.sockets import check_keys_exist
 
     config = load(config_path)
     keyring = Keyring(config.state_dir)

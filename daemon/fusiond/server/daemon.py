@@ -18,19 +18,19 @@ from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.keys import Keyring
 from fusiond.limits import BRIEF_ROWS_JUDGED, ROUND_READ_SECONDS
 from fusiond.server.crowd import Crowd
-from fusiond.server.delays import Delays
-from fusiond.server.hand_overs import HandOvers
-from fusiond.server.intake import Intake
-from fusiond.server.messages import REQUESTS, Peer, Refusal, Request
+from fusiond.server.intake.delays import Delays
+from fusiond.server.intake.intake import Intake
+from fusiond.server.intake.rates import RateLimits
+from fusiond.server.intake.replies import UNAVAILABLE
 from fusiond.server.monitoring.http import MetricsServer
 from fusiond.server.monitoring.monitor import Monitor
 from fusiond.server.pacing import Pacer
-from fusiond.server.rates import RateLimits
-from fusiond.server.readers import Readers
+from fusiond.server.protocol.messages import REQUESTS, Peer, Refusal, Request
+from fusiond.server.protocol.widths import Widths
+from fusiond.server.reading.hand_overs import HandOvers
+from fusiond.server.reading.readers import Readers
 from fusiond.server.reloading import reloaded
-from fusiond.server.replies import UNAVAILABLE
-from fusiond.server.sockets import Sockets
-from fusiond.server.widths import Widths
+from fusiond.server.transport.sockets import Sockets
 from fusiond.state_folder import locked
 from fusiond_client.wire import Code
 

@@ -18,8 +18,8 @@ from collections.abc import Callable
 from fusiond.backend.clock import Clock
 from fusiond.limits import BRIEF_SHARE_BYTES, ROUND_READ_SECONDS
 from fusiond.server.crowd import Crowd
-from fusiond.server.intake import Intake
-from fusiond.server.sockets import Messages
+from fusiond.server.intake.intake import Intake
+from fusiond.server.transport.sockets import Messages
 
 # Observations are pouring in once either of these has arrived for one commit.
 _LOADED_MESSAGES = 64

@@ -10,7 +10,7 @@ from fusiond.backend.clock import Clock
 from fusiond.config import Config
 from fusiond.server.daemon import Daemon, log
 from fusiond.server.logs import start_logging
-from fusiond.server.resources import raise_file_limit, use_one_heap
+from fusiond.server.transport.resources import raise_file_limit, use_one_heap
 from fusiond_client import systemd
 
 

@@ -14,11 +14,11 @@ from fusiond.columns.decisions import Decisions, Legend
 from fusiond.config import Site
 from fusiond.keys import Key
 from fusiond.policy.routes import Routes
-from fusiond.server.messages import Peer
 from fusiond.server.monitoring.experts import Activity
 from fusiond.server.monitoring.policies import STEPS_OF_SECONDS, Durations, PolicyFigures
 from fusiond.server.monitoring.sensors import Sensors
-from fusiond.server.sockets import Sockets
+from fusiond.server.protocol.messages import Peer
+from fusiond.server.transport.sockets import Sockets
 from fusiond_client.wire import Code
 
 log = logging.getLogger("fusiond")

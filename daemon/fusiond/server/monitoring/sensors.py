@@ -8,7 +8,7 @@ import numpy as np
 from fusiond.columns.batch import Batch
 from fusiond.keys import Key
 from fusiond.limits import MAX_HEARTBEATS
-from fusiond.server.messages import Peer
+from fusiond.server.protocol.messages import Peer
 
 _CONNECTED_SECONDS = 10.0
 

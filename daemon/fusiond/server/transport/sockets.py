@@ -17,9 +17,9 @@ from fusiond import limits
 from fusiond.config import Site
 from fusiond.errors import InputError
 from fusiond.keys import Keyring
-from fusiond.server.connections import Connections
-from fusiond.server.decoding import decode_map
-from fusiond.server.messages import Peer, Refusal
+from fusiond.server.protocol.decoding import decode_map
+from fusiond.server.protocol.messages import Peer, Refusal
+from fusiond.server.transport.connections import Connections
 from fusiond_client.wire import Code
 
 REMOVED = "removed"  # stands for the id of a key that is no longer in the keyring

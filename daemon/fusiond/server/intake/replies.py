@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fusiond.server.messages import Peer, Refusal
+from fusiond.server.protocol.messages import Peer, Refusal
 from fusiond_client.wire import Code
 
 UNAVAILABLE = Refusal(Code.UNAVAILABLE, "the store cannot be written; send this again later")

@@ -8,7 +8,7 @@ from msgspec import inspect
 from msgspec.structs import FieldInfo
 
 from fusiond.errors import suggestion
-from fusiond.server.messages import REQUESTS, Refusal
+from fusiond.server.protocol.messages import REQUESTS, Refusal
 from fusiond_client.wire import Code
 
 _Message = TypeVar("_Message")

@@ -14,9 +14,14 @@ from fusiond import limits
 from fusiond.backend.interface import Backend, RoutedRows, Submission
 from fusiond.columns.arrays import Bools, Floats
 from fusiond.keys import Key
-from fusiond.server import admission
-from fusiond.server.assembly import Assembler
-from fusiond.server.decoding import (
+from fusiond.server.intake import admission
+from fusiond.server.intake.assembly import Assembler
+from fusiond.server.intake.delays import Delays
+from fusiond.server.intake.rates import RateLimits
+from fusiond.server.intake.replies import UNAVAILABLE, Errors, Reply
+from fusiond.server.intake.routing import by_route
+from fusiond.server.intake.sequences import Sequences
+from fusiond.server.protocol.decoding import (
     UNDECODABLE,
     Flawed,
     SoundBatch,
@@ -25,8 +30,7 @@ from fusiond.server.decoding import (
     decode_single,
     decode_usual_single,
 )
-from fusiond.server.delays import Delays
-from fusiond.server.messages import (
+from fusiond.server.protocol.messages import (
     NO_POLICY,
     Peer,
     Refusal,
@@ -35,12 +39,8 @@ from fusiond.server.messages import (
     Source,
     UsualSingle,
 )
-from fusiond.server.rates import RateLimits
-from fusiond.server.replies import UNAVAILABLE, Errors, Reply
-from fusiond.server.routing import by_route
-from fusiond.server.sequences import Sequences
-from fusiond.server.sockets import REMOVED
-from fusiond.server.widths import Widths
+from fusiond.server.protocol.widths import Widths
+from fusiond.server.transport.sockets import REMOVED
 from fusiond_client.wire import MAX_DELAYED_ROWS, MAX_MESSAGE_BYTES, Code
 
 _KEY_REMOVED = Refusal(Code.FORBIDDEN, "this key was removed")

@@ -24,9 +24,9 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from fusiond import limits
-from fusiond.server import resources
-from fusiond.server.messages import Peer
-from fusiond.server.tcp import TcpSocket
+from fusiond.server.protocol.messages import Peer
+from fusiond.server.transport import resources
+from fusiond.server.transport.tcp import TcpSocket
 
 log = logging.getLogger("fusiond")
 

@@ -22,13 +22,13 @@ from fusiond.backend.interface import Backend, Issued, RoutedRows
 from fusiond.errors import StoreError
 from fusiond.keys import Key, covers
 from fusiond.limits import MAX_BEHIND_SECONDS, MAX_PAGE_BYTES
-from fusiond.server.decision_cache import Page, PageCache, Span
-from fusiond.server.hand_overs import HandOvers
-from fusiond.server.messages import NO_POLICY, Peer, Refusal
-from fusiond.server.read_replies import ReadReply
-from fusiond.server.reads import Read
-from fusiond.server.tickets import Asker, Tickets
-from fusiond.server.trails import Trails
+from fusiond.server.protocol.messages import NO_POLICY, Peer, Refusal
+from fusiond.server.reading.decision_cache import Page, PageCache, Span
+from fusiond.server.reading.hand_overs import HandOvers
+from fusiond.server.reading.read_replies import ReadReply
+from fusiond.server.reading.reads import Read
+from fusiond.server.reading.tickets import Asker, Tickets
+from fusiond.server.reading.trails import Trails
 from fusiond_client.doors import door_named_by
 from fusiond_client.wire import MAX_ID_BYTES, MAX_PAGE_LENGTH, Code
 

@@ -5,8 +5,8 @@ from typing import Annotated, Generic, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from fusiond.columns.batch import QUALIFIERS
-from fusiond.server.packed_lists import PackedLists
-from fusiond.server.reads import Read
+from fusiond.server.protocol.packed_lists import PackedLists
+from fusiond.server.reading.reads import Read
 from fusiond_client.wire import MAX_CANDIDATES, MAX_ID_BYTES, Code
 
 _Text = TypeVar("_Text")

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from fusiond.columns.arrays import Floats, Ints
-from fusiond.server.ragged import ABSENT
+from fusiond.server.protocol.ragged import ABSENT
 from fusiond_client.wire import MAX_CANDIDATES
 
 _PLACE = np.dtype("<u4")

@@ -13,8 +13,8 @@ from fusiond.fusion import validity
 from fusiond.fusion.validity import Fault
 from fusiond.keys import Key, covers
 from fusiond.policy.schema import Policy
-from fusiond.server.assembly import Received
-from fusiond.server.widths import takes_lists
+from fusiond.server.intake.assembly import Received
+from fusiond.server.protocol.widths import takes_lists
 from fusiond_client.wire import MAX_ID_BYTES, Code
 
 _OLDEST = float(np.finfo(np.float32).max)

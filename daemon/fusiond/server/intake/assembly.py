@@ -20,7 +20,7 @@ from msgspec.structs import astuple
 from fusiond.backend.senders import sender_name
 from fusiond.columns.arrays import Bools, Column, Floats, Ints, starts_of
 from fusiond.columns.batch import Batch, Coded
-from fusiond.server.messages import (
+from fusiond.server.protocol.messages import (
     ENVELOPE_FIELDS,
     LIST_FIELDS,
     NAME_FIELDS,
@@ -30,9 +30,9 @@ from fusiond.server.messages import (
     Source,
     UsualSingle,
 )
-from fusiond.server.packed_lists import PackedLists
-from fusiond.server.ragged import ABSENT, Ragged
-from fusiond.server.widths import FLOAT_BYTES
+from fusiond.server.protocol.packed_lists import PackedLists
+from fusiond.server.protocol.ragged import ABSENT, Ragged
+from fusiond.server.protocol.widths import FLOAT_BYTES
 from fusiond_client.wire import MAX_BATCH_LENGTH
 
 _CODED_COLUMNS = (*NAME_FIELDS, "key")

@@ -27,11 +27,11 @@ from fusiond.backend.interface import Backend, RoutedRows
 from fusiond.columns.decisions import ACCEPT, Reason
 from fusiond.limits import LOOK_BACK_SECONDS
 from fusiond.policy.schema import Window
-from fusiond.server.decision_cache import Page, PageCache
-from fusiond.server.hand_overs import HandOvers
-from fusiond.server.newest import NewestDecisions
-from fusiond.server.recent_rows import RecentRows, Row
-from fusiond.server.succession import Decided, is_superseded
+from fusiond.server.reading.decision_cache import Page, PageCache
+from fusiond.server.reading.hand_overs import HandOvers
+from fusiond.server.reading.newest import NewestDecisions
+from fusiond.server.reading.recent_rows import RecentRows, Row
+from fusiond.server.reading.succession import Decided, is_superseded
 
 _ROUNDING_SECONDS = 1e-5
 _OVERSTATED_SECONDS = 0.25  # by how much a cluster may overstate a decision's age

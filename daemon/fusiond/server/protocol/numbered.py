@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from fusiond.server.messages import Refusal
-from fusiond.server.mistakes import convert
+from fusiond.server.protocol.messages import Refusal
+from fusiond.server.protocol.mistakes import convert
 from fusiond_client.wire import Code
 
 

@@ -13,7 +13,7 @@ from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Backend
 from fusiond.columns.records import Record
 from fusiond.policy.routes import Route
-from fusiond.server.decision_cache import Page
+from fusiond.server.reading.decision_cache import Page
 from fusiond_client.doors import door_of
 
 _STEP_SECONDS = 0.5  # a smaller difference may be only a cluster's doubt about an age

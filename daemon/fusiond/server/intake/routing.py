@@ -7,7 +7,7 @@ import numpy as np
 from fusiond.columns.arrays import Ints, grouping_order, objects, ranks_within, starts_of
 from fusiond.columns.batch import Coded
 from fusiond.policy.routes import UNROUTED, Route, Routes
-from fusiond.server.assembly import Received
+from fusiond.server.intake.assembly import Received
 
 
 def by_route(routes: Routes, received: Received) -> Iterator[tuple[Route | None, Ints, Received]]:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from fusiond.limits import MAX_IDLE_TRAILS, MAX_TRAIL_SPANS, TRAIL_SECONDS
-from fusiond.server.decision_cache import Page, Span
+from fusiond.server.reading.decision_cache import Page, Span
 
 
 @dataclass(slots=True)

@@ -24,8 +24,8 @@ from dataclasses import dataclass
 from fusiond.backend.interface import Backend
 from fusiond.backend.senders import SenderId
 from fusiond.errors import StoreError
-from fusiond.server.messages import Peer, Refusal, Source
-from fusiond.server.replies import UNAVAILABLE, Errors, Reply
+from fusiond.server.intake.replies import UNAVAILABLE, Errors, Reply
+from fusiond.server.protocol.messages import Peer, Refusal, Source
 from fusiond_client.wire import MAX_ID_BYTES, Code
 
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from fusiond.policy.schema import Window
-from fusiond.server.recent_rows import VISIT_GAP_SECONDS, Row
+from fusiond.server.reading.recent_rows import VISIT_GAP_SECONDS, Row
 
 
 class Decided(NamedTuple):

@@ -17,7 +17,7 @@ import numpy as np
 
 from fusiond.fusion.validity import posterior_length_message
 from fusiond.limits import MAX_BATCH_NUMBERS
-from fusiond.server.messages import (
+from fusiond.server.protocol.messages import (
     NO_POLICY,
     NUMBER_FIELDS,
     REQUESTS,
@@ -29,10 +29,10 @@ from fusiond.server.messages import (
     Single,
     UsualSingle,
 )
-from fusiond.server.mistakes import convert
-from fusiond.server.numbered import spelled_out
-from fusiond.server.packed_lists import PackedLists
-from fusiond.server.widths import FLOAT_BYTES, Widths
+from fusiond.server.protocol.mistakes import convert
+from fusiond.server.protocol.numbered import spelled_out
+from fusiond.server.protocol.packed_lists import PackedLists
+from fusiond.server.protocol.widths import FLOAT_BYTES, Widths
 from fusiond_client.wire import MAX_BATCH_LENGTH, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, Code
 
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)

@@ -1,0 +1,1 @@
+"""Gives stored decisions to those who ask for them."""

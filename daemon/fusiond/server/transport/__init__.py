@@ -1,0 +1,1 @@
+"""Frames in and out, and the bounds on what a peer's connections may use."""
