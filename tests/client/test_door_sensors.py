@@ -121,3 +121,24 @@ def test_silence_and_a_cough_are_not_a_voice(load):
     assert voice.embed(np.zeros(voice.RATE)) is None
     assert voice.embed(np.ones(voice.RATE // 10)) is None
     assert voice.embed(np.ones(voice.RATE)) is not None
+
+
+def test_a_wrong_file_and_a_second_form_of_a_name_are_told_once(load, folder, capsys):
+    for name, sample in {"ann/b": "1", "ann/wrong": "7", "di/a": "4", "Bo/a": "5"}.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(sample)
+    people = load("sensor").People(folder, read, nearly(embed))
+    people.refresh()
+    said = capsys.readouterr().err
+    assert "ann/wrong" in said
+    assert "ann/b'" not in said
+    assert "skipped 'bo'" in said
+    (folder / "cy/clear").write_text("6")
+    people.refresh()
+    assert "ann/wrong" not in capsys.readouterr().err
+
+
+def nearly(embed):
+    """With a little noise, as a real model has."""
+    random = np.random.default_rng(0)
+    return lambda sample: embed(sample) + random.normal(0, 0.1, 10) if sample.isdigit() else None

@@ -166,7 +166,7 @@ def header(**fields):
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [
-        ({"header": header(version=2)}, "version 2"),
+        ({"header": header(version=3)}, "version 3"),
         ({"header": header(names=["a", "a"])}, "distinct"),
         ({"counts": np.array([1, 2])}, "match up"),
         ({"samples": np.full((2, 2), np.nan, np.float32)}, "length 1"),

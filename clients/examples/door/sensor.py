@@ -4,10 +4,11 @@ import argparse
 import shlex
 import sys
 import time
+import warnings
 from pathlib import Path
 
 from fusiond_client import Expert
-from fusiond_client.models import EmbeddingExpert
+from fusiond_client.models import EmbeddingExpert, GalleryWarning
 
 REFRESH_SECONDS = 2.0
 
@@ -38,6 +39,8 @@ class People:
         self._read = read
         self._embed = embed
         self._enrolled_from = {}
+        self._used = {}  # the file behind each of a person's vectors
+        self._doubts = []
 
     def refresh(self):
         found = {}
@@ -50,19 +53,36 @@ class People:
         for name, files in found.items():
             if files != self._enrolled_from.get(name):
                 self._enrol(name, files)
+        if found != self._enrolled_from:
+            self._tell_new_doubts()
         self._enrolled_from = found
 
+    def _tell_new_doubts(self):
+        doubts = self.gallery.check()
+        for doubt in doubts:
+            if doubt not in self._doubts:
+                files = [repr(str(self._used[doubt.person][row])) for row in doubt.samples]
+                print(doubt, *files, sep="\n  ", file=sys.stderr)
+        self._doubts = doubts
+
     def _enrol(self, name, files):
-        vectors = []
+        vectors = {}
         for file in files:
             sample = self._read(file)
             vector = None if sample is None else self._embed(sample)
             if vector is None:
                 print(f"skipped {str(file)!r}: not a clear sample of one person", file=sys.stderr)
             else:
-                vectors.append(vector)
-        if vectors:
-            self.gallery.enrol(name, vectors)
+                vectors[file] = vector
+        if not vectors:
+            return
+        self._used[name] = list(vectors)
+        try:
+            # `check` says the same once everybody is in, and can tell more by then.
+            with warnings.catch_warnings(action="ignore", category=GalleryWarning):
+                self.gallery.enrol(name, list(vectors.values()))
+        except ValueError as error:
+            print(f"skipped {name!r}: {error}", file=sys.stderr)
 
 
 def from_files(files, read):

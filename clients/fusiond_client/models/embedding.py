@@ -2,6 +2,8 @@
 
 import os
 import threading
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fusiond_client import values
-from fusiond_client.models import gallery_file
+from fusiond_client.models import doubts, gallery_file
 from fusiond_client.models.cosine_scale import CosineScale
+from fusiond_client.models.doubts import Doubt, GalleryWarning, UsualCosines
 from fusiond_client.models.familiarity import FOLDS, Familiarity, held_out_densities
-from fusiond_client.models.gallery import Gallery, unit_rows
+from fusiond_client.models.gallery import Gallery, Person, unit_rows
 from fusiond_client.models.gaussians import Array, low_quantile
 from fusiond_client.values import Id
 from fusiond_client.wire import MAX_CANDIDATES, MAX_ID_BYTES
@@ -32,6 +35,7 @@ class EmbeddingExpert:
     - `opinion` turns that cosine into P(genuine), for use with no training.
 
     `background` (vectors by features) is of people who are not enrolled. Only `opinion` uses it.
+    `model` names what makes the vectors, and `load` will not open its gallery for another.
     Any thread may enrol, forget or save while others compare.
 
     >>> gallery = EmbeddingExpert()
@@ -41,7 +45,15 @@ class EmbeddingExpert:
     {'candidates': {'7': 1.0, 'ann': 0.0}, 'gallery': 2}
     """
 
-    def __init__(self, background: ArrayLike | None = None, gated_share: float = 0.01) -> None:
+    def __init__(
+        self,
+        background: ArrayLike | None = None,
+        gated_share: float = 0.01,
+        *,
+        model: str | None = None,
+    ) -> None:
+        if not isinstance(model, str | None):
+            raise TypeError("model is the model's name, as text")
         if not 0 <= gated_share <= 1:
             raise ValueError("gated_share must be from 0 to 1")
         self._gated_share = float(gated_share)
@@ -49,7 +61,14 @@ class EmbeddingExpert:
         self._gallery = Gallery()
         self._scale: CosineScale | None = None
         self._scaled_at_change = 0
+        self._usual: UsualCosines | None = None
+        self._usual_until_change = 0
+        self._model = model
         self._saving = threading.Lock()
+
+    @property
+    def model(self) -> str | None:
+        return self._model
 
     @property
     def people(self) -> list[str]:
@@ -57,7 +76,10 @@ class EmbeddingExpert:
         return [person.name for person in self._gallery.people()]
 
     def enrol(self, person: Id, vectors: ArrayLike) -> None:
-        """One vector, or several as rows, best from different days. They replace any before."""
+        """One vector, or several as rows, best from different days. They replace any before.
+
+        A `GalleryWarning` says that they do not seem to be of one person.
+        """
         name = values.text("person", person)
         # The daemon would refuse every list in which such a name appeared.
         if not 0 < len(name.encode()) <= MAX_ID_BYTES:
@@ -66,7 +88,32 @@ class EmbeddingExpert:
         if self._background and samples.shape[1] != self._background.features:
             size = self._background.features
             raise ValueError(f"a vector needs {size} numbers, like those of the background")
-        self._gallery.put(name, samples)
+        usual = self._recent_usual() if len(samples) > 1 else None
+        odd = doubts.odd_samples(Person(name, samples), usual) if usual else None
+        if odd:
+            # Before the change, so that nobody is enrolled where warnings are made errors.
+            warnings.warn(str(odd), GalleryWarning, stacklevel=2)
+        with self._gallery.lock:
+            # If these were two people, replacing one would let the other pass as them.
+            if self._gallery.spelling(name) not in (None, name):
+                raise ValueError(
+                    "another form of this name is enrolled, and names that differ only in case or "
+                    "Unicode form are one person: forget it first, or choose another name"
+                )
+            self._gallery.put(name, samples)
+
+    def check(self) -> list[Doubt]:
+        """Odd samples, duplicates and look-alikes. Every pair of people is compared."""
+        with self._gallery.lock:
+            people = self._gallery.people()
+            measured = self._gallery.people(doubts.PEOPLE_TO_MEASURE)
+            forms = self._gallery.names_in_several_forms()
+        found = [Doubt("duplicate", first, other) for first, *rest in forms for other in rest]
+        usual = UsualCosines.of(measured)
+        if usual:
+            found += filter(None, (doubts.odd_samples(person, usual) for person in people))
+            found += doubts.alike_pairs(people, usual)
+        return list(dict.fromkeys(found))
 
     def forget(self, person: Id) -> None:
         """Raises KeyError if they are not enrolled. A saved file keeps them until the next save."""
@@ -114,21 +161,44 @@ class EmbeddingExpert:
             gallery_file.write(Path(path), self.__getstate__())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Raises ValueError for a file that `save` did not write, or that is damaged."""
+    def load(cls, path: str | os.PathLike[str], *, model: str | None = None) -> Self:
+        """Raises ValueError for a damaged file, or one that was not made by this `model`."""
+        stored = gallery_file.read(Path(path))
+        if stored.model not in (None, model):
+            raise ValueError(
+                f"{path} holds vectors of the model {stored.model!r}, which mean nothing to any "
+                f"other: load it with model={stored.model!r}, or enrol everybody in a new gallery"
+            )
+        if stored.model != model:
+            warnings.warn(
+                f"{path} names no model, and is taken to be of {model!r}. If it is, save it. If "
+                "not, enrol everybody in a new gallery",
+                GalleryWarning,
+                stacklevel=2,
+            )
         expert = cls()
-        expert.__setstate__(gallery_file.read(Path(path)))
+        expert.__setstate__(replace(stored, model=model))
         return expert
 
     def __getstate__(self) -> gallery_file.Stored:
         """All but the locks. `copy` and `multiprocessing` use this too."""
         background = self._background.vectors if self._background else None
-        return gallery_file.Stored(self._gallery.people(), background, self._gated_share)
+        return gallery_file.Stored(
+            self._gallery.people(), background, self._gated_share, self.model
+        )
 
     def __setstate__(self, stored: gallery_file.Stored) -> None:
-        EmbeddingExpert.__init__(self, stored.background, stored.gated_share)
+        EmbeddingExpert.__init__(self, stored.background, stored.gated_share, model=stored.model)
         for person in stored.people:
             self._gallery.put(person.name, person.samples)
+
+    def _recent_usual(self) -> UsualCosines | None:
+        """Measured again once a quarter of the gallery may have changed, to keep `enrol` quick."""
+        with self._gallery.lock:
+            if self._gallery.changes >= self._usual_until_change:
+                self._usual = UsualCosines.of(self._gallery.people(doubts.PEOPLE_TO_MEASURE))
+                self._usual_until_change = self._gallery.changes + len(self._gallery) // 4
+            return self._usual
 
     def _current_scale(self) -> CosineScale:
         with self._gallery.lock:

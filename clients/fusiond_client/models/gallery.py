@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fusiond_client.models.gaussians import Array
+from fusiond_client.names import name_key
 
 _FIRST_ROWS = 16
 
@@ -49,7 +50,26 @@ class Gallery:
         self.changes = 0
         self._people: list[Person] = []
         self._row_of: dict[str, int] = {}
+        # By key. Only a file of version 1 can bring two forms of one name.
+        self._forms: dict[str, list[str]] = {}
         self._templates: Array = np.empty((0, 0), np.float32)
+
+    def __len__(self) -> int:
+        return len(self._people)
+
+    def spelling(self, name: str) -> str | None:
+        """As it was enrolled, or None if it was not."""
+        with self.lock:
+            if name in self._row_of:
+                return name
+            forms = self._forms.get(name_key(name), [])
+            if len(forms) > 1:
+                raise ValueError("this name is enrolled in several forms: give one exactly")
+            return forms[0] if forms else None
+
+    def names_in_several_forms(self) -> list[list[str]]:
+        with self.lock:
+            return [forms[:] for forms in self._forms.values() if len(forms) > 1]
 
     def put(self, name: str, samples: Array) -> None:
         """Adds a person, or replaces their samples."""
@@ -64,6 +84,7 @@ class Gallery:
                 row = len(self._people)
                 self._make_room(len(template))
                 self._row_of[name] = row
+                self._forms.setdefault(name_key(name), []).append(name)
                 self._people.append(Person(name, samples))
             else:
                 self._people[row] = Person(name, samples)
@@ -72,9 +93,14 @@ class Gallery:
 
     def remove(self, name: str) -> None:
         with self.lock:
-            if name not in self._row_of:
+            enrolled = self.spelling(name)
+            if enrolled is None:
                 raise KeyError("this person is not enrolled")
-            row = self._row_of.pop(name)
+            key = name_key(name)
+            self._forms[key].remove(enrolled)
+            if not self._forms[key]:
+                del self._forms[key]
+            row = self._row_of.pop(enrolled)
             moved = self._people.pop()
             last = len(self._people)
             if row != last:
@@ -94,10 +120,11 @@ class Gallery:
 
     def cosine(self, probe: Array, name: str) -> float:
         with self.lock:
-            if name not in self._row_of:
+            enrolled = self.spelling(name)
+            if enrolled is None:
                 raise ValueError("the claim is not enrolled")
             self._check_size(probe)
-            return float(np.clip(self._templates[self._row_of[name]] @ probe, -1, 1))
+            return float(np.clip(self._templates[self._row_of[enrolled]] @ probe, -1, 1))
 
     def nearest(self, probe: Array, count: int) -> tuple[dict[str, float], int]:
         """The highest cosines by name, best first, and how many people were compared."""

@@ -2,7 +2,7 @@
 
 | Array | Holds |
 |---|---|
-| `header` | UTF-8 JSON with `version`, `names` and `gated_share` |
+| `header` | UTF-8 JSON with `version`, `names`, `gated_share` and, from version 2, `model` |
 | `counts` | How many samples each name has |
 | `samples` | Everybody's samples in that order, as float32 rows of length 1 |
 | `background` | Vectors of people who are not enrolled. It has no rows if there are none |
@@ -20,7 +20,7 @@ import numpy as np
 from fusiond_client.models.gallery import Person
 from fusiond_client.models.gaussians import Array
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Stored:
     people: list[Person]
     background: Array | None
     gated_share: float
+    model: str | None
 
 
 def write(path: Path, stored: Stored) -> None:
@@ -36,6 +37,7 @@ def write(path: Path, stored: Stored) -> None:
         "version": VERSION,
         "names": [person.name for person in stored.people],
         "gated_share": stored.gated_share,
+        "model": stored.model,
     }
     samples = [person.samples for person in stored.people]
     nothing = np.empty((0, 0), np.float32)
@@ -88,8 +90,13 @@ class _NewerError(Exception):
 
 def _stored_in(archive: np.lib.npyio.NpzFile) -> Stored:
     header = json.loads(bytes(archive["header"]))
-    if header["version"] != VERSION:
-        raise _NewerError(f"is a gallery of version {header['version']!r}; this reads {VERSION}")
+    if header["version"] not in range(1, VERSION + 1):
+        raise _NewerError(
+            f"is a gallery of version {header['version']!r}; this reads up to {VERSION}"
+        )
+    model = None if header["version"] == 1 else header["model"]
+    if not isinstance(model, str | None):
+        raise TypeError("its model's name is not text")
     names = header["names"]
     counts = archive["counts"]
     samples = archive["samples"]
@@ -107,4 +114,5 @@ def _stored_in(archive: np.lib.npyio.NpzFile) -> Stored:
         Person(name, samples[end - count : end].copy())
         for name, count, end in zip(names, counts, counts.cumsum(), strict=True)
     ]
-    return Stored(people, background if len(background) else None, float(header["gated_share"]))
+    gated_share = float(header["gated_share"])
+    return Stored(people, background if len(background) else None, gated_share, model)
