@@ -44,10 +44,15 @@ class Decision:
     _fields: dict[str, Any] = field(repr=False, compare=False)  # as they came over the wire
     _valid_until: float = field(repr=False, compare=False)  # by `local_now`
     policy_prefix: str = field(default="", repr=False, compare=False)  # empty for the default one
+    cursor: str = field(default="", repr=False, compare=False)  # just after it, if it was followed
 
     @classmethod
     def of(
-        cls, fields: dict[str, Any], valid_until: float, prefixes: Mapping[str, str] | None = None
+        cls,
+        fields: dict[str, Any],
+        valid_until: float,
+        prefixes: Mapping[str, str] | None = None,
+        cursor: str = "",
     ) -> Self:
         return cls(
             id=fields["id"],
@@ -66,6 +71,7 @@ class Decision:
             _fields=fields,
             _valid_until=valid_until,
             policy_prefix=(prefixes or {}).get(fields.get("policy_name", ""), ""),
+            cursor=cursor,
         )
 
     @property

@@ -8,7 +8,6 @@ which carries on after that decision and is found in cursor files of version 1.
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from fusiond_client.clock import local_now
 from fusiond_client.conversation import SILENT_SECONDS, WAIT_SECONDS, Answer, Conversation, Line
@@ -18,11 +17,6 @@ from fusiond_client.link import Link, Message
 OLDEST = "oldest"
 _PING_SECONDS = 2.0
 _TRANSIT_SECONDS = 0.25  # a read that takes longer to reach the daemon makes decisions look older
-
-
-class Entry(NamedTuple):
-    decision: Decision
-    cursor: str  # just after it
 
 
 class Feed:
@@ -44,7 +38,7 @@ class Feed:
         trusted_from: float = -math.inf,
     ) -> None:
         self.line = Line(connect)
-        self.page: deque[Entry] = deque()
+        self.page: deque[Decision] = deque()
         self.cursor = cursor  # just after the last decision taken
         self._scope = scope
         self._since = -math.inf if cursor else since
@@ -58,10 +52,10 @@ class Feed:
     def connected(self) -> bool:
         return not self.line.trouble and local_now() - self._heard < SILENT_SECONDS
 
-    def take(self) -> Entry:
-        entry = self.page.popleft()
-        self.cursor = entry.cursor if self.page else self._next
-        return entry
+    def take(self) -> Decision:
+        decision = self.page.popleft()
+        self.cursor = decision.cursor if self.page else self._next
+        return decision
 
     def step(self, deadline: float, wait: float = WAIT_SECONDS) -> Conversation[Answer | None]:
         """Get one reply, and add its decisions to the page."""
@@ -105,8 +99,9 @@ class Feed:
             valid_until = answer.earliest + reply["seconds_left"][row]
             if spent or before_my_time or self._resume_after_id:
                 valid_until = -math.inf
-            decision = Decision.of(reply["decisions"][row], valid_until, reply.get("prefixes"))
-            self.page.append(Entry(decision, f"{reply['store']}-{position}"))
+            cursor = f"{reply['store']}-{position}"
+            fields = reply["decisions"][row]
+            self.page.append(Decision.of(fields, valid_until, reply.get("prefixes"), cursor))
         self._next = reply["next"]
         if reply["current"]:
             self._resume_after_id = ""

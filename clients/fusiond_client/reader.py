@@ -105,12 +105,12 @@ class _Reader:
 
     def _hand_over(self, most: int | None) -> list[Decision]:
         feed = self._feed
-        entries = list(islice(feed.page, most))
+        decisions = list(islice(feed.page, most))
         if self._file is not None:
-            accepts = [entry for entry in entries if entry.decision.accepted]
+            accepts = [decision for decision in decisions if decision.accepted]
             if accepts:
                 self._file.spend(feed.cursor or OLDEST, accepts[-1].cursor)
-        return [feed.take().decision for _ in entries]
+        return [feed.take() for _ in decisions]
 
     def _wait_for(
         self, attempt: object, timeout: float | None, since: float | None

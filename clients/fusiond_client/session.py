@@ -88,7 +88,7 @@ class Session:
                 continue
             while self._feed.page:
                 self._before_decision = self._feed.cursor
-                self.decision = self._feed.take().decision
+                self.decision = self._feed.take()
             if reply["current"] and local_now() < deadline:
                 self.trouble = None
                 return self._stands(reply.get("changes_only"))

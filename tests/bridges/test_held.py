@@ -62,7 +62,7 @@ def test_a_door_with_a_slash_in_its_name_is_not_taken_for_the_door_above(daemon)
         process.said("the daemon answers")
         for attempt in attempts:
             decide(daemon, attempt)
-        receiver.attempts_up_to("lab/17")
+            receiver.attempts_up_to(attempt)
     doors = [json.loads(body)["door"] for _, _, body in receiver.requests]
     assert doors == ["lab/store", "lab/cage", "lab/other", "lab"]
 

@@ -71,7 +71,7 @@ def test_odd_ids_keep_to_topics_of_their_own(daemon, broker):
             decide(daemon, f"{door}/1")
         assert heard.attempts_up_to("tür 1/1") == [f"{door}/1" for door in doors]
         assert len({message.topic for message in heard.on("/decision")}) == len(doors)
-        assert len({message.topic for message in heard.on("/config")}) == len(doors)
+        eventually(lambda: len({message.topic for message in heard.on("/config")}) == len(doors))
         assert "lost the broker" not in process.log.read_text()
 
 
@@ -102,6 +102,21 @@ def test_an_accept_that_expired_in_an_outage_is_never_sent_but_a_reject_is(broke
             assert heard.attempts_up_to("door/refused") == ["door/refused"]
             decide(daemon, "door/fresh")
             assert heard.attempts_up_to("door/fresh") == ["door/refused", "door/fresh"]
+
+
+def test_an_accept_does_not_wait_behind_rejects_that_the_broker_cannot_take(daemon, tmp_path):
+    with (
+        Mosquitto(tmp_path, "max_packet_size 900\n") as broker,
+        Subscriber(broker) as heard,
+        bridge(daemon, "mqtt", broker.url, "--no-discovery") as process,
+    ):
+        heard.wait_until("online")
+        for number in range(4):
+            decide(daemon, f"{'side' * 60}/{number}", 0.1)
+        decide(daemon, "front")
+        assert heard.attempts_up_to("front") == ["front"]
+        assert process.log.read_text().count("was left out") < 4
+        process.said("lost the broker")
 
 
 def test_the_broker_keeps_no_accept_for_a_subscriber_that_is_away(daemon, broker):

@@ -81,9 +81,41 @@ def test_an_accept_is_posted_once_whatever_the_answer_and_a_reject_a_few_times(d
         for attempt in ("308/no", "404/no", "503/no", "fine/no"):
             decide(daemon, attempt, 0.1)
         rejects = ["308/no", "404/no", *["503/no"] * 5, "fine/no"]
-        assert receiver.attempts_up_to("fine/no") == accepts + rejects
+        posted = receiver.attempts_up_to("fine/no")
+    assert sorted(posted[: len(accepts)]) == sorted(accepts)
+    assert posted[len(accepts) :] == rejects
     assert {path for path, _, _ in receiver.requests} == {"/"}
     assert len({headers["webhook-id"] for _, headers, _ in receiver.requests}) == 9
+
+
+@pytest.mark.parametrize(("ahead", "score"), [("side/1", 0.1), ("front/1", 0.1), ("side/1", 0.9)])
+def test_an_accept_waits_behind_nothing_and_nothing_overtakes_it(daemon, ahead, score):
+    released = threading.Event()
+
+    def answer(_, decision):
+        if decision["attempt"] == ahead:
+            released.wait(30)
+
+    with Receiver(answer) as receiver, Webhook(daemon, receiver.url, "--timeout", 10):
+        decide(daemon, ahead, score)
+        receiver.attempts_up_to(ahead)
+        decide(daemon, "front/no", 0.1)
+        decide(daemon, "front/yes")
+        assert receiver.attempts_up_to("front/yes") == [ahead, "front/yes"]
+        assert "no answer" not in (daemon.folder / "bridge.log").read_text()
+        released.set()
+        assert receiver.attempts_up_to("front/no") == [ahead, "front/yes", "front/no"]
+
+
+def test_a_folder_with_one_cursor_loses_nothing_and_repeats_no_accept(daemon):
+    (daemon.folder / "bridge").mkdir()
+    with daemon.reader(cursor_file=daemon.folder / "bridge" / "cursor") as earlier:
+        decide(daemon, "door/sent")
+        assert earlier.read(30)
+    decide(daemon, "door/yes")
+    decide(daemon, "door/no", 0.1)
+    with Receiver() as receiver, Webhook(daemon, receiver.url):
+        assert receiver.attempts_up_to("door/no") == ["door/yes", "door/no"]
 
 
 def test_an_accept_that_expires_while_the_server_is_down_is_never_posted():
@@ -115,5 +147,5 @@ def test_killed_while_it_waits_for_the_answer_it_repeats_a_reject_but_no_accept(
             decide(daemon, attempt, score)
             assert killed.acquire(timeout=30)
             process.start()
-        decide(daemon, "last")
+        decide(daemon, "last", 0.1)
         assert receiver.attempts_up_to("last") == ["door/yes", "door/no", "door/no", "last"]

@@ -2,7 +2,7 @@
 
 Each is an ordinary client, with a key of its own.
 
-- `relay.relay` follows decisions and hands them to an outlet: `mqtt.MqttOutlet` or
+- `relay.Relay` follows decisions and hands them to an outlet: `mqtt.MqttOutlet` or
   `webhook.WebhookOutlet`.
 - `frigate.FaceMessages` turns Frigate's messages into candidate lists.
 - `address.Address` says where the other system is, and `broker.Connection` speaks MQTT to it.
@@ -14,7 +14,7 @@ Public names, by module:
 - doors: Doors, configured_doors
 - frigate: FaceMessages, forward, log_refusal, sightings
 - mqtt: MqttOutlet
-- relay: Outlet, relay
+- relay: Outlet, Relay
 - topics: Topics, checked_topic
 - webhook: WebhookOutlet, signing_key
 """

@@ -69,6 +69,8 @@ class Connection:
             self._client.will_set(*will, qos=1, retain=True)
         try:
             self._client.connect(address.host, address.port, _KEEP_ALIVE_SECONDS, clean_start=True)
+            # Set now, so that it holds however the process ends.
+            discard_unsent_on_close(self._socket())
             self._socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._wait(lambda: self._connected is not None, ANSWER_SECONDS)
         except OSError:
@@ -159,7 +161,6 @@ class Connection:
         """With no goodbye, so that the broker publishes the will."""
         found = self._client.socket()
         if isinstance(found, socket.socket):
-            discard_unsent_on_close(found)
             found.close()
 
 

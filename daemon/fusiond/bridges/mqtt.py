@@ -1,6 +1,8 @@
 """Publishes decisions on MQTT, and keeps Home Assistant told of the doors."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 
 from fusiond.bridges.broker import Broker, Connection, abandon, connect
 from fusiond.bridges.doors import Doors
@@ -13,92 +15,95 @@ log = logging.getLogger("fusiond")
 _MOST_TRIES = 3
 
 
+class _Line:
+    """One connection after another, through any outage of the broker."""
+
+    def __init__(self, broker: Broker, will: tuple[str, str] | None = None) -> None:
+        self._broker = broker
+        self._will = will
+        self._connection: Connection | None = None
+
+    def after(self, step: Callable[[Connection], object]) -> Connection:
+        """A connection over which this step has just succeeded."""
+        while True:
+            connection = self._connection or connect(self._broker, self._will)
+            self._connection = connection
+            try:
+                step(connection)
+            except OSError as error:
+                self.abandon(connection, error)
+            else:
+                return connection
+
+    def abandon(self, connection: Connection, error: OSError) -> None:
+        self._connection = None
+        abandon(connection, self._broker, error)
+
+
 class MqttOutlet:
-    """An `Outlet` that waits out any outage of the broker."""
+    """An `Outlet` whose accepts have a connection to themselves."""
+
+    takes_several_accepts = False
 
     def __init__(self, broker: Broker, topics: Topics, doors: Doors) -> None:
-        self._broker = broker
         self._topics = topics
         self._doors = doors
-        self._connection: Connection | None = None
-        self._daemon_answers = False
-        self._said: str | None = None  # on the availability topic, over this connection
+        self._accepts = _Line(replace(broker, client_id=broker.client_id + "a"))
+        self._others = _Line(broker, will=(topics.availability, OFFLINE))
+        self._availability = OFFLINE
+        self._new_door: str | None = None
+        self._greeted: Connection | None = None
+        self._said: str | None = None  # on the availability topic, over that connection
 
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+    def tend_accepts(self) -> None:
+        self._accepts.after(lambda connection: connection.receive(0))
 
-    def tend(self, daemon_answers: bool) -> None:
-        self._daemon_answers = daemon_answers
-        self._tended()
-
-    def send(self, message: Message) -> None:
+    def send_accept(self, message: Message) -> None:
         if message.is_void():
             return
-        door = message.door
-        if self._topics.discovery and self._doors.learn(door):
-            self._tended(new_door=door)
-        if message.is_accept:
-            self._send_accept(self._topics.decisions(door), message)
-        else:
-            self._send_other(self._topics.decisions(door), message)
-
-    def _send_accept(self, topic: str, message: Message) -> None:
         # What is written to a broker that has stalled comes out whenever it wakes.
-        connection = self._tended(round_trip=True)
+        connection = self._accepts.after(Connection.round_trip)
         if message.is_void():
             return
+        topic = self._topics.decisions(message.door)
         try:
             connection.publish_once(topic, message.json(), message.decision.seconds_left)
         except OSError as error:
             log.warning("an accept may not have reached the broker, and is not sent again")
-            self._abandon(connection, error)
+            self._accepts.abandon(connection, error)
 
-    def _send_other(self, topic: str, message: Message) -> None:
+    def tend(self, daemon_answers: bool, door: str | None) -> None:
+        self._availability = ONLINE if daemon_answers else OFFLINE
+        if door is not None and self._topics.discovery and self._doors.learn(door):
+            self._new_door = door
+        self._others.after(self._bring_up_to_date)
+
+    def send(self, message: Message) -> None:
         for _ in range(_MOST_TRIES):
-            connection = self._tended()
+            connection = self._others.after(self._bring_up_to_date)
             try:
-                connection.publish(topic, message.json())
+                connection.publish(self._topics.decisions(message.door), message.json())
             except OSError as error:
-                self._abandon(connection, error)
+                self._others.abandon(connection, error)
             else:
                 return
         log.warning("a decision was left out, as each try to send it cost the connection")
 
-    def _tended(self, new_door: str | None = None, round_trip: bool = False) -> Connection:
-        """A connection over which the doors and the availability are up to date."""
-        while True:
-            is_new = self._connection is None
-            if self._connection is None:
-                self._connection = connect(self._broker, (self._topics.availability, OFFLINE))
-                self._said = None
-            connection = self._connection
-            try:
-                self._announce(connection, is_new, new_door)
-                self._say_availability(connection)
-                if round_trip:
-                    connection.round_trip()
-            except OSError as error:
-                self._abandon(connection, error)
-            else:
-                return connection
+    def _bring_up_to_date(self, connection: Connection) -> None:
+        is_new = connection is not self._greeted
+        self._greeted = connection
+        self._announce(connection, is_new)
+        if is_new or self._availability != self._said:
+            connection.publish(self._topics.availability, self._availability, retain=True)
+            self._said = self._availability
 
-    def _announce(self, connection: Connection, is_new: bool, new_door: str | None) -> None:
+    def _announce(self, connection: Connection, is_new: bool) -> None:
         if is_new and self._topics.discovery:
             connection.subscribe(self._topics.home_assistant_status)
         home_assistant_started = ONLINE.encode() in connection.receive(0)
         if not self._topics.discovery:
             return
         for door in self._doors:
-            if is_new or home_assistant_started or door == new_door:
+            if is_new or home_assistant_started or door == self._new_door:
                 connection.publish(*self._topics.announcement(door), retain=True)
-
-    def _say_availability(self, connection: Connection) -> None:
-        availability = ONLINE if self._daemon_answers else OFFLINE
-        if availability != self._said:
-            connection.publish(self._topics.availability, availability, retain=True)
-            self._said = availability
-
-    def _abandon(self, connection: Connection, error: OSError) -> None:
-        self._connection = None
-        abandon(connection, self._broker, error)
+        self._new_door = None

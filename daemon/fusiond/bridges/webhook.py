@@ -57,6 +57,8 @@ def _signed_headers(key: bytes, decision: Decision, body: bytes) -> dict[str, st
 class WebhookOutlet:
     """An `Outlet` that makes a connection for each request. It follows no redirect."""
 
+    takes_several_accepts = True
+
     def __init__(self, address: Address, key: bytes, timeout_seconds: float) -> None:
         if address.user:
             raise InputError("a webhook's URL takes no user: the signature says who is posting")
@@ -64,8 +66,14 @@ class WebhookOutlet:
         self._key = key
         self._timeout = timeout_seconds
 
-    def tend(self, daemon_answers: bool) -> None:
+    def tend_accepts(self) -> None:
         """There is no connection to look after."""
+
+    def tend(self, daemon_answers: bool, door: str | None) -> None:
+        """Nor is there for the other line."""
+
+    def send_accept(self, message: Message) -> None:
+        self.send(message)
 
     def send(self, message: Message) -> None:
         for pause in _PAUSES:

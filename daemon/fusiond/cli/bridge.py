@@ -4,7 +4,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -133,8 +133,7 @@ def mqtt(
     known = _known_doors(ends, prefix, given_doors)
     with _own_folder(state, ends, prefix, topic) as folder:
         doors = Doors(known, folder / "doors.json")
-        with closing(MqttOutlet(broker, topics, doors)) as outlet:
-            _relay(ends, prefix, folder, known, outlet)
+        _relay(ends, prefix, folder, known, MqttOutlet(broker, topics, doors))
 
 
 @command.command("webhook")
@@ -234,9 +233,9 @@ def _known_doors(ends: _Ends, prefix: str, given: tuple[str, ...]) -> list[str]:
 
 
 def _relay(ends: _Ends, prefix: str, folder: Path, doors: list[str], outlet: "Outlet") -> None:
-    from fusiond.bridges.relay import relay
+    from fusiond.bridges.relay import Relay
 
     open_reader = functools.partial(
         Reader, ends.endpoint, prefix=prefix, all_doors=True, credentials=ends.credentials
     )
-    relay(open_reader, folder / "cursor", set(doors), outlet)
+    Relay(open_reader, set(doors), outlet).run(folder)
