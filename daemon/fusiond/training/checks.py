@@ -11,9 +11,16 @@ from fusiond.errors import InputError
 from fusiond.evaluation.labels import Labelled
 from fusiond.evaluation.people import People
 from fusiond.policy.schema import Policy
-from fusiond.training.ceiling import attempts_needed
+from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed
 
 _LEAST_ACCEPTED = 0.05  # of the windows that should be
+
+# For a search by few people. More visits by the same ones show nothing new about strangers.
+HOUSEHOLD_ADVICE = (
+    "More visits by the same people will not help. A household should stay on fixed thresholds. "
+    "To train, label a few visits each by guests, who need not be enrolled but each need a "
+    f"subject of their own: aim for {FEW_PEOPLE} people in all"
+)
 
 
 def reused_ids_hint(policy: Policy, people: People) -> str:

@@ -95,8 +95,9 @@ def notes(
         )
     if people < FEW_PEOPLE:
         found.append(
-            f"{people} people say little about strangers, so the thresholds are strict. With "
-            f"{FEW_PEOPLE} or more, fewer members will be refused."
+            f"{people} people say little about strangers, so the thresholds are strict, and fixed "
+            "ones may serve better: compare the two with eval before you switch. With guests to "
+            f"make {FEW_PEOPLE} people or more, fewer members will be refused."
         )
     return found + _left_out(windows, examples)
 

@@ -111,9 +111,14 @@ def _lowest_search_rate(examples: Examples, promise: Promise) -> float:
     people = headcount(examples.visitors.person[used])
     visits = headcount(examples.visitors.visit[used])
     if people < FEWEST_PEOPLE or visits < FEWEST_VISITS:
+        advice = "Record more, by guests as well as members"
+        if headcount(examples.visitors.person) < FEWEST_PEOPLE:
+            advice = checks.HOUSEHOLD_ADVICE
+        elif people < FEWEST_PEOPLE:
+            advice = "Each visit needs a subject, and lists of two or more candidates"
         raise InputError(
             f"the table has {visits} usable visits by {people} people, and a search needs "
-            f"{FEWEST_VISITS} by {FEWEST_PEOPLE}: record more, with two or more candidates a list"
+            f"{FEWEST_VISITS} by {FEWEST_PEOPLE}. {advice}"
         )
     comparisons = int(visits * gallery[used].mean())
     # A search must cover the gallery with the visitor back in it.
@@ -134,9 +139,8 @@ def _check_can_accept(
     if people < FEW_PEOPLE and not accepted.any():
         raise InputError(
             f"{people} people say too little about strangers to keep --far {promise.far:g} and let "
-            "any member in, so no model was written. Record a few visits each by more people, who "
-            "need not be enrolled but each need a subject of their own, or lower --confidence, or "
-            "raise --far"
+            f"any member in, so no model was written. {checks.HOUSEHOLD_ADVICE}. Or lower "
+            "--confidence, or raise --far"
         )
     checks.check_can_accept(accepted, decided, promise.far)
 
