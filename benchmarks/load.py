@@ -89,6 +89,8 @@ class Load:
         }
         for run in range(0, self.size, self.attempts):
             head = {"expert": rows.expert.names[rows.expert.codes[run]], "sender": sender}
+            if self.classes:
+                head["classes"] = [f"c{k}" for k in range(self.classes)]
             for at in range(run, run + self.attempts, self.batch or 1):
                 cut = slice(at, min(at + self.batch, run + self.attempts)) if self.batch else at
                 message = head | {name: column[cut] for name, column in texts.items()}

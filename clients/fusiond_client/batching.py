@@ -106,17 +106,15 @@ def blocks_of_rows(rows: Rows) -> Iterator[Block]:
     """A message has one order of classes, so a new block starts where that changes."""
     start = 0
     classes = None
-    has_posterior = False
     extras = rows[EXTRA_ITEM::ROW_ITEMS]
     if any(extras):
         for row, extra in enumerate(extras):
             if extra is None or "posterior" not in extra:
                 continue
-            if has_posterior and extra.get("classes") != classes:
+            if classes not in (None, extra["classes"]):
                 yield _block(rows[start * ROW_ITEMS : row * ROW_ITEMS], classes)
                 start = row
-            classes = extra.get("classes")
-            has_posterior = True
+            classes = extra["classes"]
     if rows:
         yield _block(rows[start * ROW_ITEMS :] if start else rows, classes)
 
@@ -196,7 +194,7 @@ def block_of_columns(
     if time is not None:
         epoch = local_time_of(0.0)
         captured = [epoch + unix_time for unix_time in columns.pop("time")]
-    return Block(columns, captured, None if classes is None else values.class_names(classes))
+    return Block(columns, captured, None if posterior is None else values.class_names(classes))
 
 
 def _is_column_of_lists(value: Any) -> bool:

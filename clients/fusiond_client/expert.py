@@ -158,9 +158,9 @@ class Expert:
     ) -> None:
         """Queue many observations, from lists or arrays. It is far cheaper than a call for each.
 
-        Each argument is a column, or one value for all rows. `posterior` is rows by classes, in the
-        order of `classes`, or else of the policy's. `candidates` has a list for each row. In a
-        column, None leaves a row's field out::
+        Each argument is a column, or one value for all rows. `posterior` is rows by classes, and
+        `classes` names its columns. `candidates` has a list for each row. In a column, None leaves
+        a row's field out::
 
             face.publish_many(["a", "a", "b"], scores, claim="ann", end=[False, True, True])
 

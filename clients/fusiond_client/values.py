@@ -91,44 +91,54 @@ def flag(name: str, value: object) -> bool:
 
 def class_names(names: Any) -> list[str]:
     """A classifier fitted on booleans has False and True for its classes."""
+    if names is None:
+        # A classifier sorts its classes, so an order taken on trust gives one person another's.
+        raise InvalidValueError(
+            "posterior does not say which number is whose: add classes=classifier.classes_, "
+            'or a list such as classes=["impostor", "genuine"]'
+        )
     if not _is_many(names):
         raise _wrong("classes", "a list of names", names)
     items = map(_only_item, names)
     return [str(item) if isinstance(item, bool) else text("a class", item) for item in items]
 
 
-def posterior(value: Any, classes: Any = None) -> tuple[list[float], list[str] | None]:
-    """The probabilities, and the names of their classes if the value has any.
+def posterior(value: Any, classes: Any = None) -> tuple[list[float], list[str]]:
+    """The probabilities, and the names of their classes.
 
     >>> posterior({"genuine": 0.9, "impostor": 0.1})
     ([0.9, 0.1], ['genuine', 'impostor'])
     >>> posterior([[0.9, 0.1]], classes=["genuine", "impostor"])
     ([0.9, 0.1], ['genuine', 'impostor'])
     """
-    # A pandas Series has keys too. Those that it was given by default are only positions.
-    if hasattr(value, "keys") and type(value.keys()).__name__ != "RangeIndex":
+    if _is_by_name(value):
         if classes is not None:
             raise InvalidValueError("a posterior by name needs no classes")
         names = list(value.keys())
         return [number("posterior", value[name]) for name in names], class_names(names)
+    probabilities = _probabilities(value)
+    names = class_names(classes)
+    if len(names) != len(probabilities):
+        raise InvalidValueError(
+            f"posterior has {len(probabilities)} numbers, for {len(names)} classes"
+        )
+    return probabilities, names
+
+
+def _is_by_name(value: Any) -> bool:
+    """A pandas Series has keys too. Those that it was given by default are only positions."""
+    return hasattr(value, "keys") and type(value.keys()).__name__ != "RangeIndex"
+
+
+def _probabilities(value: Any) -> list[float]:
+    """From a flat list or array, or from the one row that `predict_proba` gives for one sample."""
     items = _plain(value)
     if not _is_many(items):
         raise _wrong("posterior", "a list of probabilities, or a mapping by class", items)
     items = list(items)
     if len(items) == 1 and isinstance(items[0], list):
-        if classes is None:
-            # A classifier sorts its classes, which puts "genuine" in the impostor's place.
-            raise InvalidValueError(
-                "posterior looks like a classifier's output, which has its own order of classes: "
-                "name them with classes=classifier.classes_"
-            )
         items = items[0]
-    if classes is None:
-        return _floats("posterior", items), None
-    names = class_names(classes)
-    if len(names) != len(items):
-        raise InvalidValueError(f"posterior has {len(items)} numbers, for {len(names)} classes")
-    return _floats("posterior", items), names
+    return _floats("posterior", items)
 
 
 def candidate_list(candidates: Any, gallery: object) -> tuple[dict[str, float], int]:
@@ -219,14 +229,13 @@ def number_column(name: str, value: Any) -> tuple[Column, int] | None:
 def posterior_column(value: Any) -> tuple[Column, int]:
     if _is_numeric_array(value, 2):
         return value.astype("<f8", copy=False).tobytes(), len(value)
-    # A table's column names would be lost without a word, and its order taken for the policy's.
+    # A table's column names would be lost without a word, whatever their order.
     rows = None if hasattr(value, "keys") else listed("posterior", value)
     if rows is None:
         raise _wrong("posterior", "rows of probabilities, with their names in classes", value)
     column: list[list[float] | None] = []
     for row in rows:
-        probabilities, names = (None, None) if row is None else posterior(row)
-        if names is not None:
+        if _is_by_name(row):
             raise _wrong("each posterior", "a list, with the names in classes", row)
-        column.append(probabilities)
+        column.append(None if row is None else _probabilities(row))
     return column, len(column)

@@ -87,7 +87,9 @@ def test_refusals_reach_the_caller_and_cost_no_good_observation(daemon):
             quiet.publish("mixed", np.float32(0.5), density=np.float64(0.5))
             quiet.publish("x" * 3_000_000, 0.5)
             quiet.publish("", 0.5)
-            quiet.publish("mixed", posterior=np.array([0.25, 0.75]), end=True)
+            quiet.publish(
+                "mixed", posterior=np.array([0.25, 0.75]), classes=["impostor", "genuine"], end=True
+            )
         assert sorted(error.code for error in heard) == ["bad_value", "too_large"]
         assert reader.wait_for("mixed").score == 0.625
     with pytest.raises(RefusedError, match="did you mean 'face'"), daemon.expert("fcae") as wrong:

@@ -73,7 +73,7 @@ def test_values_count_as_they_were_at_the_call():
     attempts = ["many"]
     face = daemon.expert("face")
     face.publish("view", score.squeeze(), end=True)
-    face.publish("list", posterior=posterior, end=True)
+    face.publish("list", posterior=posterior, classes=["impostor", "genuine"], end=True)
     face.publish_many(attempts, score, end=True)
     score[:] = 0.99
     posterior.reverse()
@@ -86,7 +86,7 @@ def test_a_mapping_is_read_by_name(daemon):
     with daemon.expert("face") as face, daemon.reader() as reader:
         face.publish("named", posterior={"genuine": 0.25, "impostor": 0.75})
         face.publish("named", posterior={"impostor": 0.75, "genuine": 0.25})
-        face.publish("named", posterior=np.array([0.75, 0.25]))
+        face.publish("named", posterior=np.array([0.75, 0.25]), classes=["impostor", "genuine"])
         flipped = np.array([[0.25, 0.75]])
         face.publish_many("named", posterior=flipped, classes=["genuine", "impostor"], end=True)
         decision = reader.wait_for("named")

@@ -61,8 +61,12 @@ def test_a_classifiers_output_needs_its_class_names(daemon):
     of_an_impostor = np.array([[0.01, 0.99]])
     classes = np.array(["genuine", "impostor"])
     with daemon.expert("face") as face, daemon.reader() as reader:
-        with pytest.raises(InvalidValueError, match="classes_"):
-            face.publish("door", posterior=of_an_impostor)
+        for unnamed in (of_an_impostor, of_an_impostor[0], [0.01, 0.99]):
+            with pytest.raises(InvalidValueError, match="classes_"):
+                face.publish("door", posterior=unnamed)
+        for unnamed in (of_an_impostor, [[0.01, 0.99]]):
+            with pytest.raises(InvalidValueError, match="classes_"):
+                face.publish_many(["door"], posterior=unnamed)
         face.publish("door", posterior=of_an_impostor, classes=classes, end=True)
         assert reader.wait_for("door").score == pytest.approx(0.01)
 

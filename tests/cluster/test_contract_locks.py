@@ -32,7 +32,8 @@ def listing(attempt, ann=0.9, **fields):
 
 
 def posterior(attempt, ann=0.9, **fields):
-    return {"expert": "face", "attempt": attempt, "posterior": [ann, 1 - ann]} | fields
+    opinion = {"posterior": [ann, 1 - ann], "classes": ["ann", "bo"]}
+    return {"expert": "face", "attempt": attempt} | opinion | fields
 
 
 def stand(site):

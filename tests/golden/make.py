@@ -230,7 +230,8 @@ def sliding_story(site):
 
 def identification_story(site):
     def seen(expert, attempt, *posterior):
-        return {"expert": expert, "attempt": attempt, "posterior": posterior, "end": True}
+        opinion = {"posterior": posterior, "classes": ["ann", "bo", "cy"]}
+        return {"expert": expert, "attempt": attempt, "end": True} | opinion
 
     site.configure("[experts.face]\n[experts.voice]\n" + KEEP_A_CENTURY)
     site.start()

@@ -49,7 +49,7 @@ def sit(site, people, attempt="desk", step=0.1):
     for person in people:
         if person and site.config.routes[0].policy.task.needs_posteriors:
             posterior = [0.9, 0.1] if person == "ann" else [0.1, 0.9]
-            send(sensor, "face", attempt, posterior=posterior)
+            send(sensor, "face", attempt, posterior=posterior, classes=["ann", "bo"])
         elif person:
             send(sensor, "face", attempt, score=0.9, claim=person)
         send(sensor, "live", attempt, score={"ann": 0.75, "bo": 0.875, None: 0.625}[person])
@@ -145,8 +145,8 @@ def test_an_ending_keeps_a_name_in_its_id_only_where_nothing_else_ends_the_sessi
 def test_an_open_window_that_she_leads_is_never_decided_for_her():
     with site_for(CLASSES + "[experts.face]") as site:
         sensor = site.connect()
-        send(sensor, "face", "a", posterior=[0.99, 0.01])
-        send(sensor, "face", "b", posterior=[0.01, 0.99])
+        send(sensor, "face", "a", posterior=[0.99, 0.01], classes=["ann", "bo"])
+        send(sensor, "face", "b", posterior=[0.01, 0.99], classes=["ann", "bo"])
         forget_at(site, "ann")
         site.advance(4)
         assert [(d["winner"], d["outcome"]) for d in site.decisions()] == [("bo", "accept")]

@@ -118,6 +118,7 @@ def test_a_terminal_gets_control_characters_spelled_out_and_a_pipe_gets_them_who
     policy = '[fusion]\nclasses = ["\\u001b[2Jbo", "cy"]\n' + FACE
     with site_for(policy) as site:
         row = {"attempt": HOSTILE, "claim": HOSTILE, "posterior": [0.9, 0.1], "end": True}
+        row["classes"] = ["\x1b[2Jbo", "cy"]
         assert not site.connect().tell({"expert": "face", **row})
         source = ["export", "-c"] if command == "export" else ["replay"]
         assert rows_from(*source, site.config_path)[0]["claim"] == HOSTILE

@@ -43,9 +43,10 @@ def test_a_posterior_is_read_by_its_class_names_in_every_shape():
             opinion(["rescued", 7], [first, first], turned),
         )
         winners = {decision["attempt"]: decision["winner"] for decision in site.decisions()}
-    assert [error["rows"] for error in errors] == [[1]]
+    refused = {error["error"]: error.get("rows") for error in errors}
+    assert refused == {"wrong_type": [1], "missing_field": None}
     expected = dict.fromkeys(["single", "lists", "packed", "rescued"], "bo")
-    assert winners == expected | {"unnamed": "ann", "other order": "cy"}
+    assert winners == expected | {"other order": "cy"}
 
 
 def test_genuine_is_found_by_name():

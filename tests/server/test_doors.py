@@ -15,7 +15,10 @@ CLASSES = '[fusion]\nclasses = ["ann", "bo"]\n[experts.face]\n'
 KINDS = {
     "search": (SEARCH, lambda who: {"candidates": {"cy": 0.1, who: 0.9}, "gallery": 9}),
     "claims": ("[experts.face]", lambda who: {"score": 0.9, "claim": who}),
-    "classes": (CLASSES, lambda who: {"posterior": [0.9, 0.1] if who == "ann" else [0.1, 0.9]}),
+    "classes": (
+        CLASSES,
+        lambda who: {"posterior": [0.9, 0.1], "classes": [who, "bo" if who == "ann" else "ann"]},
+    ),
 }
 SLIDING = 'kind = "sliding"\nseconds = 30\nhop_seconds = 1.5\n'
 STRANGER = {"candidates": {"cy": 0.1}, "gallery": 9}

@@ -26,6 +26,7 @@ fusion.threshold = 0.9
 window.max_age_seconds = 1
 experts.face.version = "2"
 """
+PEOPLE = ["ann", "bo", "nobody"]
 HALL = """
 [policies.hall]
 prefix = "hall/"
@@ -72,6 +73,7 @@ def test_one_batch_holds_the_rows_of_every_kind_of_policy():
         ["lab/1", "front", "hall/1", "gate", "lab", "laboratory"],
         [0.8, 0.8, None, None, 0.95, 0.8],
         posterior=[None, None, [0.1, 0.8, 0.1], None, None, None],
+        classes=PEOPLE,
         candidates=[None, None, None, {"cy": 0.9}, None, None],
         gallery=9,
         version="2",
@@ -107,12 +109,18 @@ def test_packed_posteriors_take_their_width_from_the_attempt():
     two = struct.pack("<2d", 0.1, 0.9)
     with site_for(FRONT + HALL) as site:
         (error,) = site.connect().tell(
-            face("hall/1", None, posterior=three * 2, end=[False, True]),
-            face("front", None, posterior=two * 3, end=[False, False, True]),
-            face(["hall/2", "back"], None, posterior=three * 2),
+            face("hall/1", None, posterior=three * 2, classes=PEOPLE, end=[False, True]),
+            face(
+                "front",
+                None,
+                posterior=two * 3,
+                classes=["impostor", "genuine"],
+                end=[False, False, True],
+            ),
+            face(["hall/2", "back"], None, posterior=three * 2, classes=PEOPLE),
         )
         counts = {d["attempt"]: d["observations"] for d in site.decisions()}
-    assert (error["rows"], "2 numbers" in error["message"]) == ([1], True)
+    assert (error["rows"], "classes" in error["message"]) == ([1], True)
     assert counts == {"hall/1": 2, "front": 3, "hall/2": 1}
 
 

@@ -16,6 +16,7 @@ from fusiond_client.wire import MAX_BATCH_LENGTH, MAX_MESSAGE_BYTES, Code
 from serving import site_for
 
 DOCS = Path(__file__).parents[2] / "docs"
+NAMED = {"score": None, "classes": ["impostor", "genuine"]}
 GOOD = {"expert": "face", "attempt": "a", "score": 0.9}
 ONE_EXPERT = "[experts.face]\n"
 
@@ -40,7 +41,13 @@ def test_the_docs_name_every_field_code_and_reason():
 def test_a_decision_has_every_field(site):
     site.connect().tell(
         GOOD | {"claim": "ann", "end": True},
-        {"expert": "voice", "attempt": "a", "posterior": [0.3, 0.7], "claim": "ann"},
+        {
+            "expert": "voice",
+            "attempt": "a",
+            "posterior": [0.3, 0.7],
+            "classes": ["impostor", "genuine"],
+            "claim": "ann",
+        },
         {"expert": "voice", "attempt": "a", "end": True},
     )
     assert site.decisions() == [
@@ -87,11 +94,12 @@ def test_repeats_are_ignored_and_gaps_are_reported(site):
         ({"score": True}, "wrong_type", "score"),
         ({"score": None}, "missing_field", "score"),
         ({"score": b"1234"}, "bad_value", "float64"),
-        ({"score": None, "posterior": [0.2, 0.3, 0.5]}, "bad_value", "length"),
-        ({"score": None, "posterior": [0.2, 0.3]}, "bad_value", "sum"),
-        ({"score": None, "posterior": [math.nan, math.nan]}, "bad_value", "finite"),
-        ({"score": None, "posterior": [-0.5, 1.5]}, "bad_value", "0 to 1"),
-        ({"posterior": [0.5, 0.5]}, "bad_value", "both"),
+        (NAMED | {"posterior": [0.2, 0.3, 0.5]}, "bad_value", "length"),
+        (NAMED | {"posterior": [0.2, 0.3]}, "bad_value", "sum"),
+        (NAMED | {"posterior": [math.nan, math.nan]}, "bad_value", "finite"),
+        (NAMED | {"posterior": [-0.5, 1.5]}, "bad_value", "0 to 1"),
+        (NAMED | {"posterior": [0.5, 0.5], "score": 0.5}, "bad_value", "both"),
+        ({"score": None, "posterior": [0.5, 0.5]}, "missing_field", "classes"),
         ({"density": 2.0}, "bad_value", "density"),
         ({"quality": math.nan}, "bad_value", "quality"),
         ({"variance": -1}, "bad_value", "variance"),
@@ -153,8 +161,8 @@ def test_batches_in_every_form_keep_their_order_among_singles():
             GOOD | {"attempt": ["a", "b"]},
             GOOD | {"score": struct.pack("<2d", 0.1, 0.2), "time": site.wall},
             GOOD | {"attempt": "b", "end": True},
-            GOOD | {"attempt": ["b", "a"], "score": None, "posterior": [[0, 1], [0.5, 0.5]]},
-            GOOD | {"score": None, "posterior": struct.pack("<2d", 0.7, 0.3)},
+            GOOD | NAMED | {"attempt": ["b", "a"], "posterior": [[0, 1], [0.5, 0.5]]},
+            GOOD | NAMED | {"posterior": struct.pack("<2d", 0.7, 0.3)},
             GOOD | {"score": [None, 1.0], "end": [True, False], "claim": [None, "ann"]},
             GOOD | {"attempt": [], "score": b""},
             GOOD,

@@ -19,6 +19,10 @@ from fusiond_client.wire import MAX_ID_BYTES, Code
 
 _OLDEST = float(np.finfo(np.float32).max)
 _MOST_BYTES_IN_A_CHARACTER = 4
+_UNNAMED = (
+    "classes is missing: name the posterior's numbers in their order, "
+    'as in "classes": ["impostor", "genuine"]'
+)
 
 
 def check(
@@ -53,7 +57,7 @@ def check(
 
 
 def _with_posteriors(policy: Policy, received: Received) -> tuple[Batch, list[Fault]]:
-    """A posterior of another length than the policy's is left out, and refused."""
+    """A posterior is refused if it has no class names, or another length than the policy's."""
     sent = received.posterior
     if sent is None or not sent.given.any():
         return received.batch, []
@@ -61,9 +65,10 @@ def _with_posteriors(policy: Policy, received: Received) -> tuple[Batch, list[Fa
     misshapen = sent.given & (sent.lengths != classes)
     fitting = sent.only(~misshapen) if misshapen.any() else sent
     posterior = fitting.padded(classes, np.nan)
-    faults = []
+    unnamed = sent.given if received.classes is None else sent.given & (received.classes.codes < 0)
+    faults = [Fault(Code.MISSING_FIELD, _UNNAMED, unnamed)]
     if received.classes is not None:
-        faults = _put_in_class_order(policy, posterior, received.classes, sent.given)
+        faults += _put_in_class_order(policy, posterior, received.classes, sent.given)
     faults.append(Fault(Code.BAD_VALUE, validity.posterior_length_message(classes), misshapen))
     return replace(received.batch, posterior=posterior), faults
 
