@@ -21,7 +21,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from fusiond_client import Expert, FusiondError, Reader, Session, clock, conversation, in_process
-from fusiond_client.delivery import Delivery
+from fusiond_client.delivery import Delivery, deliveries
 from serving import site_for
 
 DOOR = "door-1"
@@ -84,20 +84,20 @@ class World:
 
     def deliver(self):
         """Do the work of the sensors' threads, until there is none that can be done now."""
-        deliveries = [
+        busy = [
             sensor._delivery
             for name, sensor in self.sensors.items()
             if self.now >= self.cut_until[name] and sensor.pending
         ]
         for _ in range(6):
-            deliveries = [delivery for delivery in deliveries if delivery.pending]
-            for delivery in deliveries:
+            busy = [delivery for delivery in busy if delivery.pending]
+            for delivery in busy:
                 delivery.receive()
                 delivery.send()
-            if not deliveries or self.site.daemon is None:
+            if not busy or self.site.daemon is None:
                 return
             self.turn(0.001)
-            deliveries[0]._link.socket.poll(1)
+            busy[0]._link.socket.poll(1)
 
     def pass_time(self, seconds):
         self.site.since_boot += seconds
@@ -207,7 +207,7 @@ def _asking(world, give_since):
 
 def asking_with_since(world):
     # These sensors are on other machines, so the reader cannot see what they still hold.
-    in_process.deliveries.clear()
+    deliveries.clear()
     _asking(world, give_since=True)
 
 
@@ -305,9 +305,11 @@ def _simulated_time(site):
         stack.enter_context(patch.object(time, "monotonic", lambda: real() + now()))
         stack.enter_context(patch.object(Delivery, "start", lambda _: None))
         stack.enter_context(patch.object(Delivery, "join", lambda _: None))
+        stack.callback(deliveries.update, deliveries.copy())
+        deliveries.clear()
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
-        for name in ("deliveries", "_sent", "_visits_over", "_refused", "_stale"):
+        for name in ("_sent", "_visits_over", "_refused", "_stale"):
             emptied = getattr(in_process, name).copy()
             emptied.clear()
             stack.enter_context(patch.object(in_process, name, emptied))

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import fusiond
@@ -90,3 +91,13 @@ def test_packages_use_just_the_names_that_the_others_list():
 def test_the_client_does_not_import_the_daemon():
     for path in Path(fusiond_client.__file__).parent.rglob("*.py"):
         assert "fusiond" not in {name.split(".")[0] for name in imported_by(path)}, path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    imports = {}
+    for root in (SOURCE, Path(fusiond_client.__file__).parent):
+        for path in root.rglob("[!_]*.py"):
+            module = ".".join(path.relative_to(root.parent).with_suffix("").parts)
+            names = set(imported_by(path))
+            imports[module] = names | {name.rpartition(".")[0] for name in names}
+    assert list(TopologicalSorter(imports).static_order())  # which raises, and names the circle

@@ -8,6 +8,7 @@ Rows that are no news stay in the list for a moment: see cadence.py.
 
 import logging
 import math
+import os
 import secrets
 import socket
 import threading
@@ -144,7 +145,7 @@ class Delivery(threading.Thread):
             self.join()
 
     def _refuse_more(self) -> None:
-        in_process.deliveries.discard(self)
+        deliveries.discard(self)
         with self.progress:
             self.capacity = 0
             self.stopping = True
@@ -365,3 +366,23 @@ class Delivery(threading.Thread):
                 self._acked = 0
                 self._move_on()
             self._disowned = not self._disowned
+
+
+deliveries: set[Delivery] = set()  # of this process's open experts
+
+
+def undelivered(attempt: str) -> list[tuple[Delivery, int]]:
+    """Those that hold rows of this attempt, each with its `rows_done` once they are stored."""
+    goals = [(delivery, delivery.goal_for(attempt)) for delivery in list(deliveries)]
+    return [(delivery, goal) for delivery, goal in goals if goal is not None]
+
+
+def _after_fork() -> None:
+    """The child has none of their threads."""
+    for delivery in deliveries:
+        delivery.capacity = 0
+    deliveries.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from fusiond_client import in_process, values
 from fusiond_client.batching import ROW_ITEMS, Block, block_of_columns
 from fusiond_client.clock import local_now, local_time_of
-from fusiond_client.delivery import Delivery, log
+from fusiond_client.delivery import Delivery, deliveries, log
 from fusiond_client.errors import BufferFullError, FusiondError, RefusedError, UnreachableError
 from fusiond_client.link import Address, Credentials, Endpoints, Link, Message
 from fusiond_client.values import Candidates, Id, Number, Posterior
@@ -57,7 +57,7 @@ class Expert:
         link = Link(Address.of(endpoint, credentials))
         self._delivery = Delivery(link, shared, buffer, self._report)
         self._rows = self._delivery.rows
-        in_process.deliveries.add(self._delivery)
+        deliveries.add(self._delivery)
         self._delivery.start()
         self._cancel_exit_hook = in_process.at_exit(self.close)
 

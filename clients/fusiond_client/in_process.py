@@ -11,29 +11,18 @@ import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from fusiond_client.clock import local_now
 from fusiond_client.errors import FusiondError
 from fusiond_client.wire import MAX_REMEMBERED_ATTEMPTS
 
-if TYPE_CHECKING:
-    from fusiond_client.delivery import Delivery
-
 _REMEMBERED_MESSAGES = 64
 
-deliveries: "set[Delivery]" = set()  # of the experts that are open
 _sent: deque[tuple[float, list[str]]] = deque(maxlen=_REMEMBERED_MESSAGES)
 _lock = threading.Lock()
 _visits_over: OrderedDict[str, float] = OrderedDict()
 _refused: OrderedDict[str, float] = OrderedDict()  # when the last such frame was captured
 _stale: OrderedDict[str, float] = OrderedDict()  # the same, of those refused for their time
-
-
-def undelivered(attempt: str) -> "list[tuple[Delivery, int]]":
-    """Those that hold rows of this attempt, each with its `rows_done` once they are stored."""
-    goals = [(delivery, delivery.goal_for(attempt)) for delivery in list(deliveries)]
-    return [(delivery, goal) for delivery, goal in goals if goal is not None]
 
 
 def note_sent(attempts: list[str]) -> None:
@@ -101,9 +90,6 @@ def at_exit(call: Callable[[], None]) -> Callable[[], None]:
 def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()  # a thread of the parent's may have held it
-    for delivery in deliveries:
-        delivery.capacity = 0
-    deliveries.clear()
     _sent.clear()
 
 

@@ -17,6 +17,7 @@ from fusiond_client.conversation import (
     pause,
 )
 from fusiond_client.decision import Decision
+from fusiond_client.delivery import undelivered
 from fusiond_client.errors import FusiondError, UnreachableError
 from fusiond_client.link import Link, Message
 from fusiond_client.wire import MAX_IDLE_CONNECTIONS, MAX_REMEMBERED_ATTEMPTS
@@ -138,7 +139,7 @@ class VisitWaiter:
 def _await_own_frames(line: Line, attempt: str, deadline: float) -> Conversation[None]:
     """The daemon cannot tell a new visit from the last until the new one's frames reach it."""
     began = local_now()
-    for delivery, goal in in_process.undelivered(attempt):
+    for delivery, goal in undelivered(attempt):
         while delivery.rows_done < goal and not delivery.stopping and not line.closed:
             now = local_now()
             if now >= deadline:

@@ -36,7 +36,7 @@ def ignore_later_rows(monkeypatch):
 
 
 def ignore_frames_in_flight(monkeypatch):
-    monkeypatch.setattr(in_process, "undelivered", lambda _: [])
+    monkeypatch.setattr("fusiond_client.visit.undelivered", lambda _: [])
 
 
 def overlook_refused_frames(monkeypatch):

@@ -7,6 +7,7 @@ from unittest.mock import patch
 import msgpack
 import pytest
 
+from fusiond.server.pacing import Crowd
 from serving import site_for
 
 POLICY = """
@@ -126,3 +127,21 @@ def test_what_a_client_of_the_last_release_sends_is_all_taken(site):
     assert sensor.tell(numbered(3, 0, []))[0]["error"] == "bad_value"
     site.advance(2.1)
     assert [decision["observations"] for decision in site.decisions()] == [2]
+
+
+def senders(count):
+    return [("", f"sensor {number}") for number in range(count)]
+
+
+def test_the_beat_follows_a_crowd_at_once_and_stops_when_it_has_gone():
+    crowd = Crowd()
+    crowd.count(0.0)
+    crowd.add(senders(39))
+    crowd.count(0.1)
+    assert crowd.beat_seconds == 0
+    crowd.add(senders(100_000))
+    crowd.count(0.2)
+    assert 0 < crowd.beat_seconds <= 0.012
+    crowd.count(3.0)
+    crowd.count(6.0)
+    assert crowd.beat_seconds == 0

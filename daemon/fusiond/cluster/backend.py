@@ -62,7 +62,8 @@ class ClusterBackend:
                     "JetStream has lost acknowledged data: all decisions, lockouts and locks"
                 )
             self._node = Node(config, self._clock, self._streams, self._hear)
-            self._locking = ClusterLocking(self._streams, self._node.locks)
+            self._view = self._node.view
+            self._locking = ClusterLocking(self._streams, self._view.locks)
             stack.callback(lambda: self._run(self._node.stop()))
             heard = self._run(self._node.start(progress.reached if progress else 0))
             self._advance_to(heard)
@@ -108,7 +109,7 @@ class ClusterBackend:
         return limit_for(key, self._node.congested())
 
     def seconds_until_due(self) -> float:
-        return 0.0 if self._heard or self.routes is not self._node.routes else math.inf
+        return 0.0 if self._heard or self.routes is not self._view.routes else math.inf
 
     def behind_seconds(self) -> float:
         return self._node.behind_seconds()
@@ -128,7 +129,7 @@ class ClusterBackend:
                 self._node.failure = str(error)
                 raise
             self._senders.advance(submission.positions, self._clock.steady())
-        if self.routes is not self._node.routes:
+        if self.routes is not self._view.routes:
             self._follow_node()
         return self._collect()
 
@@ -143,12 +144,12 @@ class ClusterBackend:
         self._follow_node()
 
     def _follow_node(self) -> None:
-        self.routes = self._node.routes
-        self._senders.adopt(self._node.config.limits.senders_per_key, self.routes)
+        self.routes = self._view.routes
+        self._senders.adopt(self._view.config.limits.senders_per_key, self.routes)
 
     def _collect(self) -> Committed:
         """What the bus's thread has brought since the last call."""
-        node = self._node
+        view = self._view
         with suppress(BlockingIOError):
             self._bell.recv(1 << 16)
         heard = [self._heard.popleft() for _ in range(len(self._heard))]
@@ -157,9 +158,9 @@ class ClusterBackend:
         issued = [message.issued for message in heard if message.issued]
         for group in issued:
             self._offsets.note(int(group.positions[0]), group.offset)
-        late_rows = node.late_rows - self._late_rows
+        late_rows = view.late_rows - self._late_rows
         self._late_rows += late_rows
-        made = [node.made.popleft() for _ in range(len(node.made))]
+        made = [view.made.popleft() for _ in range(len(view.made))]
         return Committed(issued, made, late_rows, any(message.forgot for message in heard))
 
     def forget(self, claim: str) -> tuple[int, Committed]:
@@ -186,7 +187,7 @@ class ClusterBackend:
                 yield issued._replace(offset=offset)
 
     def ages(self, issued: Issued) -> Floats:
-        return issued.ages_at(self._clock.steady(), self._node.locks.value)
+        return issued.ages_at(self._clock.steady(), self._view.locks.value)
 
     def has_reached(self, position: int) -> bool:
         """A reader may come from a node that is ahead of this one."""

@@ -12,7 +12,7 @@ import logging
 import math
 import secrets
 import socket
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -27,15 +27,12 @@ from fusiond.backend.retention import Allowances
 from fusiond.cluster.buckets import Bucket
 from fusiond.cluster.bus import gathered
 from fusiond.cluster.clock import ClusterClock
-from fusiond.cluster.decision_log import Heard, SharedDecisions
+from fusiond.cluster.decision_log import Heard
 from fusiond.cluster.horizons import Horizons
-from fusiond.cluster.keys import KeyFollower
-from fusiond.cluster.losses import Losses
 from fusiond.cluster.partition import Partition
 from fusiond.cluster.records import InboxMessage
-from fusiond.cluster.shared import SharedLocks, SharedRoutes
 from fusiond.cluster.streams import NODE_PREFIX, Streams
-from fusiond.columns.decisions import Decisions
+from fusiond.cluster.view import View
 from fusiond.config import Config
 from fusiond.errors import InputError, StoreError
 from fusiond.policy.routes import Routes
@@ -74,7 +71,7 @@ def _cancel(task: "asyncio.Task[None]") -> None:
 
 
 class Node:
-    """Runs on the bus's thread. The daemon's loop only reads its attributes, and drains `made`."""
+    """Runs on the bus's thread. The daemon's loop only reads its attributes."""
 
     def __init__(
         self,
@@ -83,24 +80,14 @@ class Node:
         streams: Streams,
         on_heard: Callable[[Heard], None],
     ) -> None:
-        self.config = config
         self.clock = clock
         self.streams = streams
-        self.losses = Losses(streams, clock)
-        self.routes = config.routes  # in force
-        self.routes_hash = config.routes.hash
-        self._shared_routes = SharedRoutes(streams)
-        self.locks = SharedLocks(streams)
-        self.decisions = SharedDecisions(streams, self.locks, clock, self.losses, on_heard)
-        self.keys = KeyFollower(streams.meta, config.state_dir)
+        self.view = View(config, clock, streams, on_heard, self._pass_on_routes, self._pass_on_keys)
         self._keep = Allowances.of(config.retention, config.routes)
         self._horizons = Horizons(streams.meta, clock, self._keep)
         self._name = NODE_PREFIX + secrets.token_hex(6)
         self.live: list[str] = []
         self.partitions: dict[int, Partition] = {}
-        self.last_steps: dict[int, tuple[int, float]] = {}  # that it wrote: number and time
-        self.made: deque[Decisions] = deque()
-        self.late_rows = 0
         self.store_bytes = 0
         self.pruned_seq = 0
         self.failure: str | None = "it has not joined yet"
@@ -116,82 +103,73 @@ class Node:
         """Returns the last message of the log of decisions that it will not pass on."""
         streams = self.streams
         await streams.migrate()
-        await self._shared_routes.publish(self.config.routes, self._refuse_to_overrule_the_running)
+        await self.view.shared_routes.publish(
+            self.view.config.routes, self._refuse_to_overrule_the_running
+        )
         await streams.load_policies()
-        await self.locks.refresh()
-        await self.keys.offer_own()
+        await self.view.locks.refresh()
+        await self.view.keys.offer_own()
         await self._set_clock(streams.meta, "clock", b"")
-        await self.decisions.start(heard_before, self.routes)
+        await self.view.decisions.start(heard_before, self.view.routes)
         self.pruned_seq = await streams.decisions.floor()
         self._judged_until = [self.clock.steady()] * streams.partitions
         await streams.bus.listen("congestion", self._hear_congestion)
         await streams.bus.listen("lags", self._hear_lags)
-        await streams.bus.listen(self.locks.key, self._hear_of_change)
-        await streams.bus.listen(self._shared_routes.key, self._hear_of_change)
+        await streams.bus.listen(self.view.locks.key, self._hear_of_change)
+        await streams.bus.listen(self.view.shared_routes.key, self._hear_of_change)
         self._settled_from = self.clock.steady() + _BEAT_SECONDS
         await self._beat()
         self._chores = [
             self._repeat(self._beat, _BEAT_SECONDS, vital=True),
-            self._repeat(self.decisions.follow, 0),
+            self._repeat(self.view.decisions.follow, 0),
             self._repeat(self._tidy, _TIDY_SECONDS),
         ]
-        return self.decisions.seq
+        return self.view.decisions.seq
 
     async def _refuse_to_overrule_the_running(self, in_force: Routes) -> None:
         if await self.streams.nodes.keys():
+            own = self.view.config.routes
             raise InputError(
-                f"the cluster is running policy {in_force.hash}, not {self.config.routes.hash}: "
+                f"the cluster is running policy {in_force.hash}, not {own.hash}: "
                 "give this node the same file, or change it on a running node and reload that"
             )
 
     async def adopt(self, config: Config) -> None:
         async def refuse_an_outdated_file(in_force: Routes) -> None:
-            if config.routes.hash == self.config.routes.hash:
+            if config.routes.hash == self.view.config.routes.hash:
                 raise InputError(
                     f"another node was reloaded with policy {in_force.hash}, and this node's file "
                     f"still has {config.routes.hash}: bring the file up to date"
                 )
 
-        published = await self._shared_routes.publish(config.routes, refuse_an_outdated_file)
-        self.config = config
-        self._take_shared_routes()
+        published = await self.view.shared_routes.publish(config.routes, refuse_an_outdated_file)
+        self.view.config = config
+        self.view.take_shared_routes()
         self._adopt_retention()
         if published:
             # An owner reads its inbox in order, so nothing after this meets the old routes. Should
             # it fail, each owner's next beat finds the new ones.
-            notice = seal(InboxMessage(routes=self.routes_hash))
+            notice = seal(InboxMessage(routes=self.view.routes_hash))
             with suppress(StoreError):
                 await gathered(*(inbox.append(notice) for inbox in self.streams.inboxes))
 
-    async def follow_routes(self) -> None:
-        await self._shared_routes.refresh()
-        if self._take_shared_routes() and self.routes_hash != self.config.routes.hash:
-            log.warning(
-                "following policy %s from another node's reload: update this node's file",
-                self.routes_hash,
-            )
-
-    def _take_shared_routes(self) -> bool:
-        """Returns whether they are new."""
-        routes = self._shared_routes.value
-        if routes.hash == self.routes_hash:
-            return False
-        self.routes = routes
-        self.routes_hash = routes.hash
-        self.decisions.lockouts.adopt(routes)
+    def _pass_on_routes(self) -> None:
         self._adopt_retention()
         for partition in self.partitions.values():
-            partition.adopt(routes)
-        return True
+            partition.adopt(self.view.routes)
+
+    def _pass_on_keys(self) -> None:
+        for partition in self.partitions.values():
+            partition.retain_keys(self.view.keys.valid)
 
     def _adopt_retention(self) -> None:
-        self._keep = Allowances.of(self.config.retention, self.routes)
+        self._keep = Allowances.of(self.view.config.retention, self.view.routes)
         self._horizons.adopt(self._keep)
 
     async def _hear_of_change(self, _: Msg) -> None:
         with suppress(StoreError):
-            await self.locks.refresh()
-            await self.follow_routes()
+            await self.view.locks.refresh()
+            await self.view.follow_routes()
 
     async def stop(self) -> None:
         """Leaves at once, so that the others need not wait for its key to expire."""
@@ -208,7 +186,7 @@ class Node:
 
     def behind_seconds(self) -> float:
         """How late a decision of any partition may be in reaching this node."""
-        return self.clock.steady() - min(*self._judged_until, self.decisions.caught_up)
+        return self.clock.steady() - min(*self._judged_until, self.view.decisions.caught_up)
 
     def congested(self) -> dict[str, str]:
         now = self.clock.steady()
@@ -247,7 +225,10 @@ class Node:
     async def _beat(self) -> None:
         await self._stay_listed()
         await gathered(
-            self.follow_keys(), self.follow_routes(), self.locks.refresh(), self.losses.refresh()
+            self.view.follow_keys(),
+            self.view.follow_routes(),
+            self.view.locks.refresh(),
+            self.view.losses.refresh(),
         )
         now = self.clock.steady()
         self._settled_from = min(self._settled_from, now + _HANDOVER_SECONDS)
@@ -269,11 +250,6 @@ class Node:
         # An older node that was paused through the upgrade finds this one listed, and backs off.
         self.live = sorted(name for name in {*listed, self._name} if name.startswith(NODE_PREFIX))
 
-    async def follow_keys(self) -> None:
-        if await self.keys.refresh():
-            for partition in self.partitions.values():
-                partition.retain_keys(self.keys.valid)
-
     def _own(self, wanted: set[int]) -> None:
         for number in self._owning.keys() - wanted:
             _cancel(self._owning.pop(number))
@@ -288,7 +264,7 @@ class Node:
                 await asyncio.sleep(_BEAT_SECONDS)  # by then it has seen the same list, and let go
             await self.streams.meta.put(key, self._name.encode(), holder.revision)
             log.info("took over partition %d", number)
-        partition = Partition(self, number)
+        partition = Partition(self.view, number)
         self.partitions[number] = partition
         try:
             await partition.run()
@@ -304,7 +280,7 @@ class Node:
         congested = {EVERYONE: "on the cluster's backlog"}
         if max(lags.values()) <= _BACKLOG_SECONDS:
             engines = [e for owned in self.serving for e in owned.sequencer.engines.values()]
-            congested = limits_reached(engines, self.config.limits)
+            congested = limits_reached(engines, self.view.config.limits)
         await self.streams.bus.hint("lags", msgspec.msgpack.encode(lags))
         if congested:
             await self.streams.bus.hint("congestion", msgspec.msgpack.encode(congested))
@@ -326,13 +302,13 @@ class Node:
         # The owner of the first partition also looks after what is common to all.
         is_caretaker = 0 in self.partitions
         await horizons.refresh(advance=is_caretaker)
-        self.decisions.drop_lockouts(horizons.lockouts)
+        self.view.decisions.drop_lockouts(horizons.lockouts)
         share = self._keep.observations.bytes / streams.partitions
         for partition in self.serving:
             await partition.tidy(horizons.observations, share)
         if is_caretaker:
-            needed = self.decisions.seq + 1
-            await self.decisions.save_snapshot()
+            needed = self.view.decisions.seq + 1
+            await self.view.decisions.save_snapshot()
             await streams.decisions.prune(horizons.decisions, self._keep.decisions.bytes, needed)
         self.pruned_seq = await streams.decisions.floor()
         own = sum(streams.inboxes[n].bytes + streams.journals[n].bytes for n in self.partitions)

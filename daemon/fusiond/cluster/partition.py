@@ -17,7 +17,6 @@ import math
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,15 +25,13 @@ from fusiond.cluster.decision_log import LastIssued
 from fusiond.cluster.log import StoredMessage
 from fusiond.cluster.records import InboxMessage, JournalStep, read
 from fusiond.cluster.refitting import refitted
+from fusiond.cluster.view import View
 from fusiond.columns.batch import Batch
 from fusiond.columns.decisions import Reason
 from fusiond.policy.routes import Routes
 from fusiond.timeline import codec
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.sequencer import Commit, Sequencer
-
-if TYPE_CHECKING:
-    from fusiond.cluster.node import Node
 
 _GROUP_SECONDS = 0.05  # of the inbox, in one step
 _GROUP_BYTES = 1 << 20
@@ -54,13 +51,13 @@ _Windows = defaultdict[str, set[int]]  # by route
 class Partition:
     """One spell of ownership. After any failure the node makes a new one."""
 
-    def __init__(self, node: "Node", number: int) -> None:
-        self._node = node
-        self._clock = node.clock
+    def __init__(self, view: View, number: int) -> None:
+        self._view = view
+        self._clock = view.clock
         self.number = number
-        self._inbox = node.streams.inboxes[number]
-        self._journal = node.streams.journals[number]
-        self.sequencer = Sequencer(node.routes, node.streams.policy)
+        self._inbox = view.streams.inboxes[number]
+        self._journal = view.streams.journals[number]
+        self.sequencer = Sequencer(view.routes, view.streams.policy)
         self.serving = False
         self._lag = 0.0  # of the last step behind its rows
         self._active = 0.0  # when the loop last turned, on the steady clock
@@ -118,7 +115,7 @@ class Partition:
 
     def _circumstances(self) -> tuple[int, float]:
         """A new connection may be to a server that has restarted, and lost something."""
-        return self._node.streams.bus.connections, self._node.losses.latest
+        return self._view.streams.bus.connections, self._view.losses.latest
 
     def _next_due(self) -> float:
         if self._unconfirmed:
@@ -140,17 +137,17 @@ class Partition:
         await self._inbox.append(codec.seal(InboxMessage()))
 
     async def _recover(self) -> None:
-        node = self._node
-        await node.decisions.verify(again=True)
-        connection = node.streams.bus.connections
+        view = self._view
+        await view.decisions.verify(again=True)
+        connection = view.streams.bus.connections
         # Read before the journal, so that it can be ahead of the journal only through a loss.
-        issued = await node.decisions.last_issued(self.number)
+        issued = await view.decisions.last_issued(self.number)
         seq = await self._journal.last()
         stored = await self._journal.get(seq) if seq else None
         # Read after the journal, so that they are no older than what its last owner went by.
-        await node.streams.load_policies()
-        await node.follow_routes()
-        await node.locks.refresh()
+        await view.streams.load_policies()
+        await view.follow_routes()
+        await view.locks.refresh()
         windows: _Windows = defaultdict(set)
         commit = None
         if stored:
@@ -162,15 +159,15 @@ class Partition:
             self._note(seq, step, commit)
 
         await self._look_for_loss(issued)
-        self._recovered_under = (connection, node.losses.latest)
-        safe_id = max(node.losses.first_safe_id, issued.id + 1)
+        self._recovered_under = (connection, view.losses.latest)
+        safe_id = max(view.losses.first_safe_id, issued.id + 1)
         if self.sequencer.next_id < safe_id:
             self.sequencer.next_id = safe_id
             self._close_as_late(windows)
-            self._doubtful_until = max(issued.time, node.decisions.lost_until)
+            self._doubtful_until = max(issued.time, view.decisions.lost_until)
         elif commit:
             await self._issue(commit)
-        self.sequencer.retain_keys(node.keys.valid)
+        self.sequencer.retain_keys(view.keys.valid)
 
     async def _rebuild(self, seq: int, last: JournalStep, windows: _Windows) -> None:
         """From the steps before the last. Adds the windows that they fed to `windows`."""
@@ -199,12 +196,12 @@ class Partition:
 
     async def _look_for_loss(self, issued: LastIssued) -> None:
         """See losses.py."""
-        losses = self._node.losses
+        losses = self._view.losses
         await losses.refresh()
         journal_lost = f"the newest steps of partition {self.number} are gone"
         if issued.id >= self.sequencer.next_id:
             await losses.report(journal_lost, issued.time)
-        written_seq, written_time = self._node.last_steps.get(self.number, (0, 0.0))
+        written_seq, written_time = self._view.last_steps.get(self.number, (0, 0.0))
         if written_seq > self._seq:
             await losses.report(journal_lost, written_time)
         if not await self._inbox.holds(self._consumed, self._consumed_time):
@@ -238,9 +235,9 @@ class Partition:
         """A node that was paused may wake up and log rows that were fresh when it took them."""
         if message.batch is None:
             return False
-        routes = self._node.routes
+        routes = self._view.routes
         concerned = list(routes)
-        if message.routes == self._node.routes_hash:
+        if message.routes == self._view.routes_hash:
             names = {part.route for part in (message, *message.more_routes)}
             concerned = [route for route in routes if route.name in names]
         max_age = min(route.policy.window.max_age_seconds for route in concerned)
@@ -248,7 +245,7 @@ class Partition:
 
     def _unseen_rows(self, group: list[_Received]) -> tuple[dict[str, Batch], dict[str, int]]:
         """By route. With the new places of their senders."""
-        node = self._node
+        view = self._view
         moved: dict[str, int] = {}
         places = ChainMap(moved, self._places)
         parts: defaultdict[str, list[Batch]] = defaultdict(list)
@@ -256,27 +253,27 @@ class Partition:
         now = max(group[-1][0].time, self.sequencer.now)
         for message, logged in unseen:
             rows = _older_by(logged, now - message.sent)
-            if message.routes == node.routes_hash:
+            if message.routes == view.routes_hash:
                 parts[message.route].append(rows)
                 continue
-            valid_for = node.streams.policy(message.policy) if message.policy else None
-            fitting = dict(refitted(rows, valid_for, node.routes))
-            node.late_rows += len(rows) - sum(map(len, fitting.values()))
+            valid_for = view.streams.policy(message.policy) if message.policy else None
+            fitting = dict(refitted(rows, valid_for, view.routes))
+            view.late_rows += len(rows) - sum(map(len, fitting.values()))
             for route, batch in fitting.items():
                 parts[route].append(batch)
         return {route: _joined(batches) for route, batches in parts.items()}, moved
 
     async def _catch_up_with(self, group: list[_Received]) -> None:
         """Their writers may have known of a change that this node has yet to hear of."""
-        node = self._node
+        view = self._view
         if any(message.sessions_of is not None for _, message in group):
-            await node.locks.refresh()
-        if any(message.routes not in ("", node.routes_hash) for _, message in group):
-            await node.streams.load_policies()
-            await node.follow_routes()
+            await view.locks.refresh()
+        if any(message.routes not in ("", view.routes_hash) for _, message in group):
+            await view.streams.load_policies()
+            await view.follow_routes()
 
     async def _step(self, group: list[_Received]) -> None:
-        node = self._node
+        view = self._view
         sequencer = self.sequencer
         stored, message = group[-1]
         await self._catch_up_with(group)
@@ -296,9 +293,9 @@ class Partition:
         if batches:
             self._last_rows = commit.now
         keys = {key for batch in batches.values() if batch.key for key in batch.key.names}
-        if not keys <= node.keys.valid:
-            await node.follow_keys()
-            sequencer.retain_keys(node.keys.valid)
+        if not keys <= view.keys.valid:
+            await view.follow_keys()
+            sequencer.retain_keys(view.keys.valid)
 
         senders = self._move_senders(moved, commit.now)
         first_entry, *more_entries = map(codec.encode_entry, commit.entries)
@@ -313,10 +310,10 @@ class Partition:
             consumed_time=stored.time,
         )
         seq = await self._append_fenced(step)
-        node.last_steps[self.number] = (seq, stored.time)
+        view.last_steps[self.number] = (seq, stored.time)
         self._note(seq, step, commit)
         await self._issue(commit)
-        node.late_rows += commit.late_rows
+        view.late_rows += commit.late_rows
 
     async def _append_fenced(self, step: JournalStep) -> int:
         if self._seq:
@@ -333,7 +330,7 @@ class Partition:
             return changes
         self._checkpoint = self._seq + 1
         self._checkpoint_time = now
-        oldest = now - remembered_seconds(self._node.routes)
+        oldest = now - remembered_seconds(self._view.routes)
         self._senders = {name: last for name, last in self._senders.items() if last[1] > oldest}
         self._places = {sender: place for sender, (place, _) in self._senders.items()}
         return self._senders
@@ -352,8 +349,8 @@ class Partition:
 
     async def _issue(self, commit: Commit) -> None:
         for group in commit.groups:
-            if issued := await self._node.decisions.issue(self.number, group):
-                self._node.made.append(issued)
+            if issued := await self._view.decisions.issue(self.number, group):
+                self._view.made.append(issued)
                 self.sequencer.end_refused_visits(issued)
 
     async def tidy(self, expired_before: float, max_bytes: float) -> None:

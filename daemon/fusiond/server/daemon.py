@@ -17,19 +17,17 @@ from fusiond.config import Config
 from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.keys import Keyring
 from fusiond.limits import BRIEF_ROWS_JUDGED, ROUND_READ_SECONDS
-from fusiond.server.crowd import Crowd
 from fusiond.server.intake.delays import Delays
 from fusiond.server.intake.intake import Intake
 from fusiond.server.intake.rates import RateLimits
 from fusiond.server.intake.replies import UNAVAILABLE
 from fusiond.server.monitoring.http import MetricsServer
 from fusiond.server.monitoring.monitor import Monitor
-from fusiond.server.pacing import Pacer
+from fusiond.server.pacing import Crowd, Pacer
 from fusiond.server.protocol.messages import REQUESTS, Peer, Refusal, Request
 from fusiond.server.protocol.widths import Widths
 from fusiond.server.reading.hand_overs import HandOvers
 from fusiond.server.reading.readers import Readers
-from fusiond.server.reloading import reloaded
 from fusiond.server.transport.sockets import Sockets
 from fusiond.state_folder import locked
 from fusiond_client.wire import Code
@@ -92,7 +90,7 @@ class Daemon:
     def reload(self, load: Callable[[], Config]) -> bool:
         """Swap in what `load` gives, or else change nothing. Call it only between rounds."""
         try:
-            config, waiting = reloaded(self._config, load())
+            config, waiting = _reloaded(self._config, load())
             self._backend.adopt(config)
         except Exception as error:  # whatever is wrong with a file, the doors must go on working
             log.error("the reload failed, and the old settings stay in force: %s", error)
@@ -327,3 +325,18 @@ class Daemon:
         if not self._failing:
             log.error("nothing is acknowledged until the store recovers: %s", error)
         self._failing = True
+
+
+def _reloaded(running: Config, on_disk: Config) -> tuple[Config, list[str]]:
+    """What to run from now on, and the changed settings that must wait for a restart."""
+    differs = {
+        "daemon.state_dir": running.state_dir != on_disk.state_dir,
+        "daemon.endpoint": running.endpoints != on_disk.endpoints,
+        "daemon.metrics": running.metrics != on_disk.metrics,
+        "[cluster]": running.cluster != on_disk.cluster,
+    }
+    waiting = [setting for setting, changed in differs.items() if changed]
+    config = replace(
+        running, routes=on_disk.routes, retention=on_disk.retention, limits=on_disk.limits
+    )
+    return config, waiting

@@ -5,7 +5,7 @@ A commit costs about the same for one row as for thousands, so rows wait for com
 1. An `end`, a badge, a deadline, and any request but a heartbeat or a plain read commit at once.
 2. Messages that say `may_wait` wait for about 0.1 s. Others wait only in a crowd, and half as long.
 3. While messages pour in, it goes on taking them for some milliseconds, unless somebody is waiting
-   at a door. Among hundreds of sensors it keeps to a beat: see crowd.py.
+   at a door. Among hundreds of sensors it keeps to a beat: see `Crowd`.
 
 Waiting costs no row its window. Rows are dated when the last of them was taken, and once a deadline
 has passed no more are added to those from before it.
@@ -13,11 +13,11 @@ has passed no more are added to those from before it.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from fusiond.backend.clock import Clock
+from fusiond.backend.senders import SenderId
 from fusiond.limits import BRIEF_SHARE_BYTES, ROUND_READ_SECONDS
-from fusiond.server.crowd import Crowd
 from fusiond.server.intake.intake import Intake
 from fusiond.server.transport.sockets import Messages
 
@@ -41,6 +41,41 @@ _BRIEF_GATHER_SECONDS = 0.002
 _DOORS_IN_USE_SECONDS = 10.0
 _BEATS_FOR_A_COSTLY_COMMIT = 12
 _READERS_SHARE = 0.1  # of the time, while observations are waiting
+
+_COUNTED_SECONDS = 2.5
+_FEWEST_IN_A_CROWD = 40
+_BEAT_SECONDS_PER_SENDER = 25e-6
+_LONGEST_BEAT_SECONDS = 0.012
+
+
+class Crowd:
+    """How many senders are at work just now.
+
+    With a few, waking for each message costs nobody anything. With hundreds it would fill the
+    core, and a beat of a few milliseconds lets each waking serve several.
+    """
+
+    def __init__(self) -> None:
+        self.beat_seconds = 0.0  # the loop looks at its sockets no more often than this
+        self._senders: set[SenderId] = set()
+        self._next_count = -math.inf
+
+    def add(self, senders: Iterable[SenderId]) -> None:
+        self._senders.update(senders)
+
+    def count(self, now: float) -> None:
+        """Call it several times a second."""
+        size = len(self._senders)
+        is_due = now >= self._next_count
+        beat_seconds = min(size * _BEAT_SECONDS_PER_SENDER, _LONGEST_BEAT_SECONDS)
+        if size < _FEWEST_IN_A_CROWD:
+            beat_seconds = 0.0
+        # A crowd that grows is followed at once, and one that thins only after a whole count.
+        if is_due or beat_seconds > self.beat_seconds:
+            self.beat_seconds = beat_seconds
+        if is_due:
+            self._senders.clear()
+            self._next_count = now + _COUNTED_SECONDS
 
 
 class Pacer:
