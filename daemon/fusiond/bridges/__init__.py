@@ -4,7 +4,7 @@ Each is an ordinary client, with a key of its own.
 
 - `relay.Relay` follows decisions and hands them to an outlet: `mqtt.MqttOutlet` or
   `webhook.WebhookOutlet`.
-- `frigate.FaceMessages` turns Frigate's messages into candidate lists.
+- `frigate.Tracks` turns Frigate's messages into candidate lists.
 - `address.Address` says where the other system is, and `broker.Connection` speaks MQTT to it.
 
 Public names, by module:
@@ -12,7 +12,7 @@ Public names, by module:
 - address: HTTP, MQTT, Security, parse_address, read_secret
 - broker: Broker
 - doors: Doors, configured_doors
-- frigate: FaceMessages, forward, log_refusal, sightings
+- frigate: Tracks, forward, log_refusal, sightings
 - mqtt: MqttOutlet
 - relay: Outlet, Relay
 - topics: Topics, checked_topic

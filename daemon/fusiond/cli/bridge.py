@@ -167,6 +167,13 @@ def webhook(
 @command.command("frigate")
 @_end_options
 @click.option("--gallery", type=click.IntRange(1), required=True, help="How many it has enrolled.")
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    default=0.9,
+    show_default=True,
+    help="Frigate's recognition_threshold.",
+)
 @click.option("--expert", "name", default="face", show_default=True, help="The expert to speak as.")
 @click.option("--topic", default="frigate", show_default=True, help="Frigate's topic_prefix.")
 @click.option(
@@ -178,15 +185,20 @@ def webhook(
     help="Send this camera's faces under one attempt, such as its door's name.",
 )
 def frigate(
-    ends: _Ends, gallery: int, name: str, topic: str, attempts: tuple[tuple[str, str], ...]
+    ends: _Ends,
+    gallery: int,
+    threshold: float,
+    name: str,
+    topic: str,
+    attempts: tuple[tuple[str, str], ...],
 ) -> None:
     """Send Frigate's faces to the daemon as candidate lists. URL is Frigate's MQTT broker."""
     broker = _broker(ends, purpose=f"{topic} as {name}")
 
-    from fusiond.bridges.frigate import FaceMessages, forward, log_refusal, sightings
+    from fusiond.bridges.frigate import Tracks, forward, log_refusal, sightings
     from fusiond.bridges.topics import checked_topic
 
-    seen = sightings(broker, checked_topic(topic), FaceMessages(dict(attempts)))
+    seen = sightings(broker, checked_topic(topic), Tracks(dict(attempts), threshold))
     with Expert(name, ends.endpoint, credentials=ends.credentials, on_error=log_refusal) as expert:
         forward(seen, expert, gallery)
 
