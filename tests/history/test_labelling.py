@@ -2,7 +2,7 @@
 
 import pytest
 
-from commands import json_from, rows_from, run, write_rows
+from commands import json_from, refusal, rows_from, run, write_rows
 from history.test_forget import send
 from serving import site_for
 
@@ -47,3 +47,21 @@ def test_explain_shows_a_dash_where_nothing_was_fused():
         record(site, ("a", "b"))
         shown = run("explain", site.decisions()[0]["id"], "-c", site.config_path).stdout
     assert "impostor -, genuine -" in shown
+
+
+def test_an_ignored_expert_is_left_out_of_a_history_and_of_its_export(tmp_path):
+    with site_for(RECORD + RECORD.replace("face", "Old")) as site:
+        sensor = site.connect()
+        for attempt, score in ("a", 0.9), ("b", 0.1):
+            for expert in ("face", "Old"):
+                send(sensor, expert, attempt, score=score, claim="ann", end=True)
+        site.advance(10)
+        rows = [{"attempt": "a", "subject": "ann"}, {"attempt": "b", "subject": "bo"}]
+        labels = write_rows(tmp_path / "who.csv", rows)
+        run("export", "-c", site.config_path, "-o", tmp_path / "all.csv")
+        for source in (site.config_path, tmp_path / "all.csv"):
+            figures = json_from("eval", source, "--labels", labels, "--ignore", "old")
+            assert "Old" not in [system["name"] for system in figures["systems"]]
+            tried = rows_from("replay", source, "-c", site.config_path, "--ignore", "old")
+            assert {(row["face.count"], row["Old.count"]) for row in tried} == {("1", "0")}
+        assert "give -c" in refusal("replay", site.config_path, "--ignore", "old")

@@ -107,7 +107,9 @@ _TABLE_OPTIONS = (
         metavar="WORD=LABEL,...",
         help="What the files' labels mean, as in human=genuine.",
     ),
-    click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out."),
+    click.option(
+        "--ignore", multiple=True, metavar="NAME", help="A column or an expert to leave out."
+    ),
     click.option("--keep-duplicates", is_flag=True, help="Count rows that are copies of others."),
 )
 

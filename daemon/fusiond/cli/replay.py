@@ -1,5 +1,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,7 +50,10 @@ def command(
     if found.is_history(files.names):
         with open_archive(Path(files.names[0])) as archive:
             if policy:
-                comparison = what_if(archive, policy, one_policy(archive, policy_name))
+                selection = replace(one_policy(archive, policy_name), ignored=files.ignored)
+                comparison = what_if(archive, policy, selection)
+            elif files.ignored:
+                raise click.UsageError("--ignore changes the decisions: give -c or --model too.")
             else:
                 comparison = reproduce(archive, policy_name)
             write_frames(tally.counting(comparison.frames), comparison.columns, output)

@@ -74,12 +74,17 @@ def _load(
 ) -> Table:
     from fusiond.tables.read import read_files
 
-    if not is_history(files.names):
-        return read_files(files, experts, facts)
-    from fusiond.history.labelling import labelled_history
+    if is_history(files.names):
+        from fusiond.history.labelling import labelled_history
 
-    with open_archive(Path(files.names[0])) as archive:
-        return labelled_history(archive, policy_name, files, facts)
+        with open_archive(Path(files.names[0])) as archive:
+            table = labelled_history(archive, policy_name, files, facts)
+    else:
+        table = read_files(files, experts, facts)
+    table = table.without(files.ignored)
+    if not len(table.batch):
+        raise InputError("--ignore leaves no expert")
+    return table
 
 
 def echo_notes(notes: Iterable[str]) -> None:

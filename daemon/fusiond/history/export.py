@@ -3,7 +3,7 @@
 import math
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -32,6 +32,7 @@ class Selection:
 
     since: float = 0.0  # Unix time
     policy: str | None = None  # the name of the one that they ran under, or None for any
+    ignored: Collection[str] = ()  # experts and columns, where another policy is tried
 
     def takes(self, entry: Entry) -> bool:
         return entry.now + entry.wall_offset >= self.since and self.policy in (None, entry.route)

@@ -88,6 +88,7 @@ def _steps(
             yield NOTHING, piece[0].now, wall_offset
             wall_offset = piece[0].wall_offset
         table = table_of(archive, piece, [entry.now for entry in piece])
+        table = table.without(selection.ignored)
         if table.classes != policy.fusion.classes and table.batch.posterior is not None:
             table = table.fitted_to(policy)
         usable = np.ones(len(table.batch), bool)

@@ -1,17 +1,19 @@
 """Observations, with what is known about each beside what the engine sees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from fusiond.columns.arrays import Bools, Ints, grouping_order
-from fusiond.columns.batch import Batch, Coded
+from fusiond.columns.batch import QUALIFIERS, Batch, Coded
 from fusiond.errors import InputError
 from fusiond.fusion.validity import faults
 from fusiond.policy.schema import Policy
 from fusiond.policy.tasks import VERIFICATION
+
+_OPTIONAL = (*QUALIFIERS, "age", "claim")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,15 @@ class Table:
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
+
+    def without(self, ignored: Collection[str]) -> Self:
+        """As --ignore asks: less these experts' rows, and these columns of the batch."""
+        names = {name.lower() for name in ignored}
+        dropped = dict.fromkeys(names.intersection(_OPTIONAL), None)
+        table = replace(self, batch=replace(self.batch, **dropped))  # type: ignore[arg-type]
+        expert = self.batch.expert
+        is_kept = np.array([name.lower() not in names for name in expert.names], bool)
+        return table if is_kept.all() else table[is_kept[expert.codes]]
 
     def in_arrival_order(self) -> Self:
         time = self.batch.time
