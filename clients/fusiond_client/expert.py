@@ -45,6 +45,7 @@ class Expert:
         on_error: Callable[[FusiondError], object] | None = None,
     ) -> None:
         self.name = values.text("name", name)
+        self.version = None if version is None else values.text("version", version)
         self._block = block
         self._on_error = on_error
         self._error: FusiondError | None = None
@@ -52,8 +53,8 @@ class Expert:
         self._process = os.getpid()
         self._closed = False
         shared = {"expert": self.name}
-        if version is not None:
-            shared["version"] = values.text("version", version)
+        if self.version is not None:
+            shared["version"] = self.version
         link = Link(Address.of(endpoint, credentials))
         self._delivery = Delivery(link, shared, buffer, self._report)
         self._rows = self._delivery.rows
@@ -340,6 +341,7 @@ class AsyncExpert:
             buffer=buffer,
             on_error=on_error,
         )
+        self.version = self._expert.version
 
     async def publish(
         self,
