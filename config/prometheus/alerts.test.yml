@@ -77,11 +77,15 @@ tests:
             exp_annotations: {summary: "Over a quarter of face is gated"}
   - interval: 1m
     input_series:
+      - series: 'fusiond_expert_drift_evidence{instance="a",expert="face"}'
+        values: 0.5x29 5.5x29 9x29 1x29
+      # Few attempts can put a large share out of place by chance.
       - series: 'fusiond_expert_drift_ratio{instance="a",expert="face"}'
-        values: 0.05x60 0.5x60
+        values: 0.4x119
     alert_rule_test:
       - {eval_time: 59m, alertname: FusiondExpertDrift, exp_alerts: []}
-      - eval_time: 115m
+      - {eval_time: 91m, alertname: FusiondExpertDrift, exp_alerts: []}
+      - eval_time: 60m
         alertname: FusiondExpertDrift
         exp_alerts:
           - exp_labels: {instance: a, expert: face, severity: warning}

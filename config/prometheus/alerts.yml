@@ -69,8 +69,7 @@ groups:
         annotations:
           summary: "Over a quarter of {{ $labels.expert }} is gated{{ with $labels.policy }} under {{ . }}{{ end }}"
       - alert: FusiondExpertDrift
-        expr: fusiond_expert_drift_ratio > 0.25
-        for: 30m
+        expr: fusiond_expert_drift_evidence > 6
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.expert }} no longer scores as it did in training{{ with $labels.policy }} under {{ . }}{{ end }}"

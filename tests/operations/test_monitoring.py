@@ -93,11 +93,13 @@ def test_drift_shows_a_shifted_matcher_but_not_a_different_mix_of_people(modelle
     with site_for(modelled, f'metrics = "127.0.0.1:{port}"') as site:
         for expert, change in (("face", lambda s: s), ("voice", lambda s: 62 + (s - 72) / 5)):
             scores = [change(float(row[expert])) for row in genuine]
-            site.connect().tell({"expert": expert, "attempt": "a", "score": scores})
+            attempts = [f"a{n}" for n in range(len(scores))]
+            site.connect().tell({"expert": expert, "attempt": attempts, "score": scores})
         metrics = scraped(port)
     assert (
         metrics["expert_drift_ratio", "face"] < 0.12 < 0.3 < metrics["expert_drift_ratio", "voice"]
     )
+    assert metrics["expert_drift_evidence", "face"] < 6 < metrics["expert_drift_evidence", "voice"]
 
 
 def test_one_dead_camera_in_twenty_shows():

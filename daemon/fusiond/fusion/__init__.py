@@ -13,4 +13,5 @@ Public names, by module:
 - search.trained: pooled_lists
 - sightings: Sightings, sightings
 - validity: *
+- watching: watched_scores
 """

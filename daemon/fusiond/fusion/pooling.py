@@ -104,7 +104,8 @@ _OF_SCORES = _Gating(_calibrated_scores, _calibrated_scores)
 _OF_TRAINED_LISTS = _Gating(_calibrated_lists, _raw_lists)
 
 
-def _past_gates(policy: Policy, rows: Rows) -> Bools:
+def past_floors(policy: Policy, rows: Rows) -> Bools:
+    """Which rows have a score, and the density and quality that their expert needs."""
     passed = rows.scored
     for name, needed in policy.needs.items():
         exempt = ~needed[rows.expert]
@@ -114,6 +115,11 @@ def _past_gates(policy: Policy, rows: Rows) -> Bools:
             passed &= exempt
         else:
             passed &= exempt | (column >= policy.floors[name][rows.expert])
+    return passed
+
+
+def _past_gates(policy: Policy, rows: Rows) -> Bools:
+    passed = past_floors(policy, rows)
     together = of_one_moment(policy, rows)
     if together is not None:
         passed &= together

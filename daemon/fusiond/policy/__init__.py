@@ -6,9 +6,10 @@ Public names, by module:
   log_posteriors
 - conversion: convert
 - lockout: Lockout, in_force
-- model: Liveness, Look, Model, Profile, Scale, Stage
+- model: Liveness, Look, Model, Scale, Stage
 - model_file: ModelFile, read_model, write_model
 - pools: POOLS, pools_to_try, weighted_mean
+- profile: Profile
 - routes: Route, Routes, UNROUTED
 - rules: Opinions, RULES, SHARED_FLOOR, TIE, exceeds
 - schema: Expert, Fusion, Policy, Role, Window

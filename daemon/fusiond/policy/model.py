@@ -20,6 +20,7 @@ from msgspec import Meta, field
 
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.policy.combiners import UNBOUNDED, Finite, Form, Vector
+from fusiond.policy.profile import Profile
 from fusiond.policy.strict import Section, require
 
 _Place = Annotated[int, Meta(ge=0)]  # of an expert in the policy
@@ -83,23 +84,6 @@ class Scale(Section, frozen=True):
             return worst
         weighed = ratios * np.interp(quality, self.qualities, self.gains)
         return np.where(np.isnan(quality), worst, weighed)
-
-
-class Profile(Section, frozen=True):
-    """How an expert's opinions were spread in training, to tell when it drifts."""
-
-    edges: Vector
-    shares: tuple[Vector, ...]  # of each band: among genuine rows, and among the others
-
-    def __post_init__(self) -> None:
-        bands = [len(shares) for shares in self.shares]
-        require(bands == [len(self.edges) + 1] * 2, "a profile of the wrong size")
-
-    def drift(self, counts: Floats) -> float:
-        """The share of opinions out of place, under the mix of the two that fits them best."""
-        mix = np.linspace(0, 1, 101)[:, None]
-        expected = mix * self.shares[0] + (1 - mix) * self.shares[1]
-        return float(abs(expected - counts / counts.sum()).sum(1).min() / 2)
 
 
 class Stage(Section, frozen=True):

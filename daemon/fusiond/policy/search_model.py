@@ -16,10 +16,11 @@ from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, field
 
 from fusiond.columns.arrays import Bools, Floats, Ints, widened
 from fusiond.policy.combiners import UNBOUNDED, Finite
+from fusiond.policy.profile import Profile
 from fusiond.policy.strict import Section, require
 from fusiond_client.wire import MAX_CANDIDATES, MAX_GALLERY
 
@@ -188,6 +189,7 @@ class SearchModel(Section, frozen=True, dict=True):
     far: _Share
     confidence: _Share
     looks: tuple[Look, ...] = ()
+    profiles: dict[str, Profile] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for limits in self.limits:

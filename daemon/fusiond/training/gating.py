@@ -1,4 +1,4 @@
-"""Gives a policy the gates, polarity and profiles that can be read off the data before any fit."""
+"""Gives a policy the gates and polarity that can be read off the data before any fit."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -6,9 +6,8 @@ from msgspec.structs import replace
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.config import Settings
 from fusiond.evaluation.labels import ATTACK, GENUINE, IMPOSTOR, Labelled
-from fusiond.policy.model import Profile, Scale
+from fusiond.policy.model import Scale
 from fusiond.policy.schema import Policy
-from fusiond.training.logistic import balanced, thinned
 from fusiond.training.starting_policy import FLAT, states_input
 from fusiond.training.traits import density_floor, telling_density, traits_of
 
@@ -27,19 +26,6 @@ def with_density_gates(policy: Policy, windows: Labelled, genuine: Bools | None)
             floor = _min_density(policy, number, windows, genuine)
             experts[name] = replace(experts[name], min_density=floor)
     return replace(policy, experts=experts)
-
-
-def with_profiles(policy: Policy, windows: Labelled, genuine: Bools) -> Policy:
-    """Records how each expert's opinions were spread, for the daemon to tell when they drift."""
-    assert policy.model
-    row_is_genuine = genuine.repeat(windows.rows.sizes)
-    profiles = {}
-    for number in policy.modelled.nonzero()[0].tolist():
-        own = _dense_rows(policy, number, windows)
-        if len(own):
-            strength = windows.rows.strength[own]
-            profiles[policy.names[number]] = _profile(strength, row_is_genuine[own])
-    return replace(policy, model=replace(policy.model, profiles=profiles))
 
 
 def with_score_gates(policy: Policy, windows: Labelled, settings: Settings) -> Policy:
@@ -129,20 +115,3 @@ def _min_density(
     optional = policy.min_experts < policy.has_role["matcher"].sum() and not policy.required[expert]
     harmless = len(np.unique(window[densities >= wider])) > 0.99 * len(np.unique(window))
     return max(floor, wider) if optional or harmless else floor
-
-
-def _profile(values: Floats, genuine: Bools) -> Profile:
-    some = thinned(genuine)
-    values = values[some]
-    genuine = genuine[some]
-    deciles = np.linspace(0.1, 0.9, 9)
-    edges = np.quantile(values, deciles, weights=balanced(genuine), method="inverted_cdf")
-    edges = np.unique(edges)
-
-    def shares(side: Bools) -> tuple[float, ...]:
-        # A side with no rows takes after the other.
-        own = values[side] if side.any() else values
-        counts = np.bincount(edges.searchsorted(own), minlength=len(edges) + 1)
-        return tuple((counts / counts.sum()).round(4).tolist())
-
-    return Profile(tuple(edges.tolist()), (shares(genuine), shares(~genuine)))

@@ -5,18 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusiond.columns.arrays import Floats, Ints
+from fusiond.columns.arrays import Ints
 from fusiond.columns.batch import Batch
 from fusiond.columns.decisions import Decisions
 from fusiond.fusion.pooling import gate_and_calibrate
 from fusiond.fusion.rows import Rows, opinion_columns
 from fusiond.policy.schema import Policy
+from fusiond.server.monitoring.drift import Drift
 
 SCORE_BUCKETS = 10
 _RATE_SECONDS = 10.0
-_DRIFT_HALF_LIFE_SECONDS = 900.0
-_DRIFT_FEWEST = 200  # rows to report on
-_DRIFT_SAMPLE = 512  # rows to take from one commit
 _LOG_ODDS = np.log(np.arange(1, SCORE_BUCKETS) / np.arange(SCORE_BUCKETS - 1, 0, -1))
 
 
@@ -50,14 +48,8 @@ class ExpertFigures:
         self.disagreed: Ints = np.zeros(experts, np.int64)
         self.last_seen = np.full(experts, np.nan)
         self._samples: deque[tuple[float, Ints]] = deque([(now, self.observed)])
-        model = policy.model
         self._scaled = policy.calibrated
-        self._profiles = (
-            {policy.names.index(n): p for n, p in model.profiles.items()} if model else {}
-        )
-        self._bands: dict[int, Floats] = {
-            e: np.zeros(len(p.edges) + 1) for e, p in self._profiles.items()
-        }
+        self.drift = Drift(policy)
         # A raw score has no scale to be bucketed on until it is trained.
         self.bucketed = (self._scaled | ~policy.raw) & ~policy.has_role["claim"]
 
@@ -91,15 +83,7 @@ class ExpertFigures:
         added = np.bincount(bucket, minlength=self._tally.size).reshape(-1, width)
         self._tally += added
         self.last_seen[added.any(1)] = now
-        if self._profiles:
-            # An odd step, so that experts who take turns are all sampled.
-            step = len(batch) // _DRIFT_SAMPLE * 2 + 1
-            experts = rows.expert[::step]
-            values = strength[::step]
-            for expert in self._profiles.keys() & set(experts.tolist()):
-                own = values[(experts == expert) & ~np.isnan(values)]
-                band = np.searchsorted(self._profiles[expert].edges, own)
-                self._bands[expert] += step * np.bincount(band, minlength=len(self._bands[expert]))
+        self.drift.add(batch, rows, now)
 
     def compare(self, decisions: Decisions) -> None:
         """A matcher disagrees when it leans against the mean of the other matchers."""
@@ -114,16 +98,10 @@ class ExpertFigures:
         self.disagreed += (lean * (lean.sum(1, keepdims=True) - lean) < 0).sum(0)
 
     def tick(self, now: float) -> None:
-        kept = 0.5 ** ((now - self._samples[-1][0]) / _DRIFT_HALF_LIFE_SECONDS)
-        for bands in self._bands.values():
-            bands *= kept
+        self.drift.tick()
         self._samples.append((now, self.observed))
         while self._samples[1][0] <= now - _RATE_SECONDS:
             self._samples.popleft()
-
-    def drift(self) -> dict[str, float]:
-        enough = ((e, bands) for e, bands in self._bands.items() if bands.sum() >= _DRIFT_FEWEST)
-        return {self._policy.names[e]: self._profiles[e].drift(bands) for e, bands in enough}
 
     def activity(self, now: float) -> dict[str, Activity]:
         then, earlier = self._samples[0]

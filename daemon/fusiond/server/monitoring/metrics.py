@@ -143,8 +143,11 @@ def _experts(figures: PolicyFigures) -> Iterator[Metric]:
         ("expert_disagreements_total", "Those it saw the other way.", experts.disagreed),
     ):
         yield _family(name, text, dict(zip(names, values, strict=True)), "expert")
-    drift = experts.drift()
-    yield _family("expert_drift_ratio", "Of scores, unlike in training.", drift, "expert")
+    readings = experts.drift.readings()
+    evidence = {name: reading.evidence for name, reading in readings.items()}
+    yield _family("expert_drift_evidence", "-log10 of its p-value.", evidence, "expert")
+    shares = {name: reading.share for name, reading in readings.items()}
+    yield _family("expert_drift_ratio", "Of scores, unlike in training.", shares, "expert")
     # With no sum: between two scrapes of a quiet door, that would give away one person's score.
     scores = HistogramMetricFamily("fusiond_expert_score", "As P(genuine).", labels=["expert"])
     edges = [step / SCORE_BUCKETS for step in range(1, SCORE_BUCKETS)]

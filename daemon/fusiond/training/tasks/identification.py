@@ -20,9 +20,10 @@ from fusiond.training.ceiling import attempts_needed, ceiling
 from fusiond.training.certify import Bounds, Criterion, certified, decisions_on, with_thresholds
 from fusiond.training.fitted import Fitted, assembled
 from fusiond.training.folds import Folds
-from fusiond.training.gating import with_density_gates, with_profiles
+from fusiond.training.gating import with_density_gates
 from fusiond.training.levels import with_levels
 from fusiond.training.options import Options
+from fusiond.training.profiles import with_profiles
 from fusiond.training.selection import Progress, select
 from fusiond.training.starting_policy import classes_of, model_file, starting_policy
 from fusiond.training.summary import common_notes, listings
@@ -93,7 +94,7 @@ def _training_set(policy: Policy, windows: Labelled, options: Options) -> Traini
     checks.check_liveness_points_up(policy, windows, live=known)
 
     policy = with_density_gates(policy, windows, genuine=None)
-    policy = with_profiles(policy, windows, genuine=known)
+    policy = with_profiles(policy, people, [(windows.rows, known)])
     policy = with_levels(policy, windows, known, needed)
     # The people are the classes, and every fold needs them all. So attempts are dealt instead.
     folds = Folds.dealt(people.attempt, people.attempt, windows.label)

@@ -12,6 +12,7 @@ from fusiond.config import Settings
 from fusiond.engine.offline import rows_at
 from fusiond.errors import InputError
 from fusiond.evaluation.labels import labelled
+from fusiond.evaluation.people import People
 from fusiond.evaluation.visitors import Visitors, with_directions
 from fusiond.fusion.judge import judge
 from fusiond.fusion.rows import Rows
@@ -21,6 +22,7 @@ from fusiond.tables.table import Table
 from fusiond.training import checks
 from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed, headcount
 from fusiond.training.options import DEFAULT_FAR, Options
+from fusiond.training.profiles import with_profiles
 from fusiond.training.search import summary
 from fusiond.training.search.ceiling import FEWEST_PEOPLE, FEWEST_VISITS, lowest_rate
 from fusiond.training.search.certify import certified
@@ -76,6 +78,7 @@ class SearchTrainer(Trainer):
         policy = replace(policy, search_model=replace(model_of(policy), limits=limits))
         progress("certifying")
         policy = certified(policy, examples)
+        policy = _with_profiles(policy, rows, visitors)
 
         accepted, decided = _members_outcomes(policy, rows, visitors)
         _check_can_accept(accepted, decided, examples, promise)
@@ -102,6 +105,12 @@ def _check_options(options: Options) -> None:
 def _looks_early(policy: Policy, table: Table) -> bool:
     """Without times, nothing says that a visit's frames are in the order in which they came."""
     return table.batch.time is not None and policy.window.kind == "attempt"
+
+
+def _with_profiles(policy: Policy, rows: Rows, visitors: Visitors) -> Policy:
+    strangers = visitors.struck(policy, rows)
+    kinds = [(rows, visitors.members), (strangers, visitors.members | visitors.stranger)]
+    return with_profiles(policy, People(visitors.person, visitors.person, visitors.visit), kinds)
 
 
 def _lowest_search_rate(examples: Examples, promise: Promise) -> float:

@@ -30,6 +30,7 @@ from fusiond.training.fitted import Fitted, assembled
 from fusiond.training.folds import Folds
 from fusiond.training.levels import with_levels
 from fusiond.training.options import DEFAULT_FAR, Options
+from fusiond.training.profiles import with_profiles
 from fusiond.training.selection import Progress, select
 from fusiond.training.stand_ins import with_stand_ins
 from fusiond.training.starting_policy import classes_of, model_file, starting_policy, states_input
@@ -66,7 +67,8 @@ class VerificationTrainer(Trainer):
         progress("learning gates")
         genuine = windows.label == GENUINE
         policy = gating.with_density_gates(policy, windows, genuine)
-        policy = gating.with_profiles(policy, windows, genuine)
+        kinds = [(windows.rows, windows.label == label) for label in (GENUINE, IMPOSTOR, ATTACK)]
+        policy = with_profiles(policy, People.of(windows), kinds)
         policy = gating.with_score_gates(policy, windows, settings)
         _check_labels_are_not_swapped(policy, windows, settings)
         table, windows, stand_in_notes = with_stand_ins(table, policy, windows)
