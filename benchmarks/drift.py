@@ -126,8 +126,8 @@ def main(training: str, testing: str, far: float) -> None:
     for name in np.array(policy.names)[policy.has_role["matcher"]].tolist():
         spreads = fivefold(policy, impostors, name)
         if spreads is None:
-            print(f"| {name}: no shift raises the rate fivefold |")
-            continue
+            print(f"| No shift of {name} raises the rate fivefold |")
+            spreads = 0.5
         changed = shifted(policy, healthy, name, spreads)
         fired = [sum(traffic.fires(healthy, changed, s) for _ in range(RUNS)) for s in SHARES]
         cells = [f"{runs} of {RUNS}" for runs in fired]

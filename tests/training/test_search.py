@@ -46,7 +46,7 @@ def badges(rows, claim_of):
 
 def test_the_model_holds_no_name_and_has_a_version_of_its_own(model, tmp_path):
     content = json.loads(model.read_text())
-    assert content["version"] == 2
+    assert content["version"] == 3
     assert not any(f'"p{number}"' in model.read_text() for number in range(30))
     (tmp_path / "later.json").write_text(json.dumps(content | {"version": 4}))
     with pytest.raises(InputError, match="has format 4, and this fusiond reads 1 to 3"):

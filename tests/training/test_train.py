@@ -223,7 +223,7 @@ def test_a_model_is_checked_on_load_and_against_the_configuration(trained, tmp_p
         (json.dumps(edited), "checksum"),
         (good[:-99], "damaged"),
         ("[]", "not a fusiond model"),
-        (good.replace('"version": 1', '"version": 99'), "format 99"),
+        (good.replace('"version": 3', '"version": 99'), "format 99"),
     ):
         model.write_text(content)
         assert named in refusal(*check())

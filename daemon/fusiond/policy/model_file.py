@@ -13,11 +13,7 @@ from fusiond.limits import MAX_MODEL_BYTES
 from fusiond.policy.schema import Policy
 
 FORMAT = "fusiond-model"
-# A file gets the lowest version that can hold it, so that an earlier fusiond reads what it can.
-_FIRST_VERSION = 1
-_SEARCH_VERSION = 2
-_GUARDED_VERSION = 3
-VERSIONS = (_FIRST_VERSION, _SEARCH_VERSION, _GUARDED_VERSION)
+VERSIONS = (1, 2, 3)  # each only adds fields, and the last is written
 
 # The false-accept rate does not depend on these, or they can only lower it.
 _FREE = {
@@ -34,9 +30,16 @@ _UNUSED = {"rule", "threshold", "stay_threshold", "expert_priors", "weight"}
 _BESIDE_A_SEARCH = ("claim", "liveness")
 
 
-class ModelFile(Struct, forbid_unknown_fields=True):
+class ModelFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
     policy: Policy
     timed: bool  # whether training knew how long a window is
+    release: str | None = None  # of the fusiond that trained it
+    data_sha256: str | None = None  # of the table that it was trained on
+
+    @property
+    def sha256(self) -> str:
+        """The checksum in its file."""
+        return _checksum(msgspec.to_builtins(self))
 
     def settings_with(self, stated: dict[str, Any], *, tried: bool) -> dict[str, Any]:
         """The policy's sections, with a configuration's on top.
@@ -112,16 +115,9 @@ def _checksum(content: object) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
-def _version_for(policy: Policy) -> int:
-    if policy.search_model:
-        return _GUARDED_VERSION if policy.search_model.looks else _SEARCH_VERSION
-    return _FIRST_VERSION
-
-
 def write_model(model: ModelFile, path: Path) -> None:
     content = msgspec.to_builtins(model)
-    version = _version_for(model.policy)
-    whole = {"format": FORMAT, "version": version, "sha256": _checksum(content), **content}
+    whole = {"format": FORMAT, "version": VERSIONS[-1], "sha256": _checksum(content), **content}
     # Renamed into place, so that a daemon that restarts meanwhile never finds half a model.
     draft = path.with_name(f".{path.name}.new")
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(whole), indent=1) + b"\n")

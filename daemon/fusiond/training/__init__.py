@@ -15,6 +15,7 @@ docs/training.md describes the method to users.
 | `selection` | Choosing among recipes |
 | `ceiling`, `thresholds`, `early` | Where to accept |
 | `certify` | The finished policy through the engine, until the ceiling holds |
+| `profiles`, `provenance` | What a model records of its data |
 | `summary` | What to tell the user |
 
 Public names, by module:

@@ -19,12 +19,14 @@ Kind = tuple[Rows, Bools]  # all the windows, and which of them are of this kind
 
 def with_profiles(policy: Policy, people: People, kinds: Sequence[Kind]) -> Policy:
     """Healthy traffic is any mix of the `kinds`. `people` has an item for each window."""
+    # A window that stands for two kinds is still only one trial.
+    uses = int(np.sum([chosen for _, chosen in kinds], axis=0).max())
     profiles = {}
     for expert in policy.modelled.nonzero()[0].tolist():
         samples = [_first_scores(policy, expert, kind, people) for kind in kinds]
         samples = [(scores, who) for scores, who in samples if len(scores)]
         if samples:
-            profiles[policy.names[expert]] = _profile(samples)
+            profiles[policy.names[expert]] = _profile(samples, uses)
     if policy.search_model:
         return replace(policy, search_model=replace(policy.search_model, profiles=profiles))
     assert policy.model
@@ -41,7 +43,7 @@ def _first_scores(policy: Policy, expert: int, kind: Kind, people: People) -> tu
     return scores[own[first]], people[windows]
 
 
-def _profile(samples: list[tuple[Floats, People]]) -> Profile:
+def _profile(samples: list[tuple[Floats, People]], uses: int) -> Profile:
     edges = np.unique([np.quantile(scores, _QUANTILES, method="lower") for scores, _ in samples])
     shares = []
     trials = []
@@ -49,5 +51,5 @@ def _profile(samples: list[tuple[Floats, People]]) -> Profile:
         counts = np.bincount(edges.searchsorted(scores), minlength=len(edges) + 1)
         shares.append(tuple((counts / len(scores)).round(6).tolist()))
         alike = float(np.mean([people.windows_per_trial(scores > edge, 0.95) for edge in edges]))
-        trials.append(round(len(scores) / alike, 3))
+        trials.append(round(len(scores) / alike / uses, 3))
     return Profile(tuple(edges.tolist()), tuple(shares), tuple(trials))

@@ -1,10 +1,13 @@
 """From a labelled table to a model."""
 
+from dataclasses import replace
+
 from threadpoolctl import threadpool_limits
 
 from fusiond.config import Settings
 from fusiond.tables.table import Table
 from fusiond.training.options import Options
+from fusiond.training.provenance import with_provenance
 from fusiond.training.selection import Progress
 from fusiond.training.tasks import TRAINERS
 from fusiond.training.trained import Trained
@@ -17,4 +20,5 @@ def train(
     trainer = next(trainer for trainer in TRAINERS if trainer.suits(table, settings))
     # One thread is quicker on arrays this narrow, and rounds the same on every run.
     with threadpool_limits(1):
-        return trainer.train(table, settings, options, progress)
+        trained = trainer.train(table, settings, options, progress)
+    return replace(trained, file=with_provenance(trained.file, table))
