@@ -1,7 +1,9 @@
 """Many small sensors, as a site runs them. Each function yields rows of the speed table.
 
-A door has two sensors, each with its own keyed TCP connection, which publish 30 frames a second in
-visits of two seconds. The doors are out of step with each other. Every decision is checked.
+A door has two sensors, each with its own keyed TCP connection, which publish 30 frames a second.
+The usual door sends under its own name with no `end`, in visits of five seconds, and a reader
+follows it. The others have visits of two seconds, each with an id and an `end`. The doors are out
+of step with each other. Every decision is checked.
 """
 
 import multiprocessing
@@ -29,8 +31,6 @@ from rig import Nats, eventually, free_ports, program
 
 SENSORS = ("face", "voice")
 FRAMES_PER_SECOND = 30
-FRAMES_PER_VISIT = 60
-VISITS = 6
 WINDOW_SECONDS = 3.0
 HOPS_PER_WINDOW = 6
 DOORS_PER_PROCESS = 100
@@ -40,6 +40,7 @@ RIVALS = {f"rival-{n}": 0.3 - n / 100 for n in range(9)}
 class Frame(NamedTuple):
     door: int
     attempt: str
+    person: str
     genuine: bool
     last: bool
 
@@ -54,13 +55,27 @@ class Cost(NamedTuple):
 @dataclass(frozen=True)
 class Site:
     doors: int
+    usual: bool = False
     lists: bool = False
     sliding: bool = False
     more_sections: str = ""
 
     @property
-    def frames_per_second(self) -> int:
-        return self.doors * len(SENSORS) * FRAMES_PER_SECOND
+    def visits(self) -> int:
+        return 3 if self.usual else 6
+
+    @property
+    def frames_per_visit(self) -> int:
+        return 150 if self.usual else 60
+
+    @property
+    def seconds_per_visit(self) -> float:
+        """With the pause before the next."""
+        return self.frames_per_visit / FRAMES_PER_SECOND + (1.5 if self.usual else 0.0)
+
+    @property
+    def frames_per_second(self) -> float:
+        return self.doors * len(SENSORS) * self.frames_per_visit / self.seconds_per_visit
 
     @property
     def policy(self) -> str:
@@ -74,10 +89,11 @@ class Site:
 
     def frames(self, doors: range, began: float) -> Iterator[Frame]:
         """Those doors', each at the moment at which the sensors take it."""
-        count = VISITS * FRAMES_PER_VISIT
-        visit_seconds = FRAMES_PER_VISIT / FRAMES_PER_SECOND
-        starts = np.random.default_rng(0).uniform(0, visit_seconds, self.doors)[doors]
-        times = (starts[:, None] + np.arange(count) / FRAMES_PER_SECOND).ravel()
+        count = self.visits * self.frames_per_visit
+        visit_of, frame_of = np.divmod(np.arange(count), self.frames_per_visit)
+        offsets = visit_of * self.seconds_per_visit + frame_of / FRAMES_PER_SECOND
+        starts = np.random.default_rng(0).uniform(0, self.seconds_per_visit, self.doors)[doors]
+        times = (starts[:, None] + offsets).ravel()
         order = times.argsort()
         # Several processes that wake for every frame would leave the daemon no core.
         shortest_sleep = 0.0 if len(doors) == self.doors else 0.01
@@ -85,13 +101,19 @@ class Site:
             early = began + due - time.monotonic()
             if early > 0:
                 time.sleep(max(early, shortest_sleep))
-            elif early < visit_seconds - WINDOW_SECONDS:
+            elif early < -1:
                 raise SystemExit("this machine is too busy to send the frames in time")
             own_door, number = divmod(place, count)
             door = doors[own_door]
-            visit, frame = divmod(number, FRAMES_PER_VISIT)
-            attempt = f"door-{door}/{0 if self.sliding else visit}"
-            yield Frame(door, attempt, visit % 3 > 0, frame == FRAMES_PER_VISIT - 1)
+            visit, frame = divmod(number, self.frames_per_visit)
+            attempt = f"door-{door}"
+            person = f"person-{door}"
+            if self.usual:
+                person += f"-{visit}"
+            else:
+                attempt += f"/{0 if self.sliding else visit}"
+            ends = frame == self.frames_per_visit - 1 and not self.usual
+            yield Frame(door, attempt, person, visit % 3 > 0, ends)
 
 
 def _cost(site: Site, pid: int, began: float) -> Cost:
@@ -100,8 +122,8 @@ def _cost(site: Site, pid: int, began: float) -> Cost:
     time.sleep(max(began - time.monotonic(), 0))
     cpu_before = sum(server.cpu_times()[:2])
     written_before = server.io_counters().write_chars
-    time.sleep((VISITS + 1) * FRAMES_PER_VISIT / FRAMES_PER_SECOND + 0.3)
-    frames = site.doors * len(SENSORS) * VISITS * FRAMES_PER_VISIT
+    time.sleep((site.visits + 1) * site.seconds_per_visit + 0.3)
+    frames = site.doors * len(SENSORS) * site.visits * site.frames_per_visit
     cpu = sum(server.cpu_times()[:2]) - cpu_before
     return Cost(cpu / frames, (server.io_counters().write_chars - written_before) / frames)
 
@@ -139,17 +161,17 @@ def _serving(site: Site) -> Iterator[tuple[ThrowawayDaemon, Path]]:
         yield daemon, key
 
 
-def _await_visit(reader: Reader, frame: Frame, ended: float) -> float:
+def _await_visit(site: Site, reader: Reader, frame: Frame, ended: float) -> float:
     decision = reader.wait_for(frame.attempt)
     waited = time.monotonic() - ended
-    whole = decision.observations == len(SENSORS) * FRAMES_PER_VISIT
+    whole = decision.observations == len(SENSORS) * site.frames_per_visit
     if decision.accepted != frame.genuine or not whole:
         raise SystemExit(f"wrong decision: {decision}")
     return waited
 
 
-def _follow_hops(reader: Reader) -> list[float]:
-    """How long after its hop each decision came. Frames must be in all of their hops."""
+def _follow_hops(site: Site, reader: Reader) -> list[float]:
+    """How long after its hop each decision came. Frames must be in nearly all of their hops."""
     waits = []
     judged = 0
     for decision in reader:
@@ -157,10 +179,26 @@ def _follow_hops(reader: Reader) -> list[float]:
         judged += decision.observations
         if decision.reason == "window_empty":
             break
-    due = len(SENSORS) * VISITS * FRAMES_PER_VISIT * HOPS_PER_WINDOW
-    # A hop leaves out a frame that was taken just before its window, and arrived inside it.
-    if not 0.98 * due <= judged <= due:
+    due = len(SENSORS) * site.visits * site.frames_per_visit * HOPS_PER_WINDOW
+    # A hop is judged without the frames that are still waiting to be sent.
+    if not 0.9 * due <= judged <= due:
         raise SystemExit(f"{judged} frames were judged, of {due}")
+    return waits
+
+
+def _follow_door(site: Site, reader: Reader, door: int) -> list[float]:
+    """How long after it was made each accept came. Each member must get one, and nobody else."""
+    members = [f"person-{door}-{visit}" for visit in range(site.visits) if visit % 3]
+    give_up = time.monotonic() + (site.visits + 3) * site.seconds_per_visit
+    admitted = []
+    waits = []
+    while len(admitted) < len(members) and time.monotonic() < give_up:
+        for decision in reader.read(site.seconds_per_visit):
+            if decision.accepted:
+                admitted.append(decision.claim)
+                waits.append(time.time() - decision.time)
+    if admitted != members:
+        raise SystemExit(f"door {door} admitted {admitted}")
     return waits
 
 
@@ -179,21 +217,26 @@ def _play_doors(site: Site, doors: range, began: float, key: Path) -> list[float
         }
         controllers = stack.enter_context(ThreadPoolExecutor(len(doors)))
         waiting: list[Future] = []
+        if site.usual:
+            waiting += [controllers.submit(_follow_door, site, readers[n], n) for n in doors]
         if site.sliding:
-            waiting += [controllers.submit(_follow_hops, reader) for reader in readers.values()]
+            waiting += [
+                controllers.submit(_follow_hops, site, reader) for reader in readers.values()
+            ]
         for frame in site.frames(doors, began):
             score = 0.9 if frame.genuine else 0.1
-            person = f"person-{frame.door}"
             end = frame.last and not site.sliding
             for sensor in sensors[frame.door]:
                 if site.lists:
-                    listed = RIVALS | {person: score}
+                    listed = RIVALS | {frame.person: score}
                     sensor.publish(frame.attempt, candidates=listed, gallery=500, end=end)
                 else:
-                    sensor.publish(frame.attempt, score, claim=person, density=0.5, end=end)
+                    sensor.publish(frame.attempt, score, claim=frame.person, density=0.5, end=end)
             if end:
                 reader = readers[frame.door]
-                waiting.append(controllers.submit(_await_visit, reader, frame, time.monotonic()))
+                waiting.append(
+                    controllers.submit(_await_visit, site, reader, frame, time.monotonic())
+                )
         return np.hstack([future.result() for future in waiting]).tolist()
 
 
@@ -225,7 +268,7 @@ def _play_bare(site: Site, doors: range, began: float, endpoint: str, server_key
         for frame in site.frames(doors, began):
             for name, socket in sockets[frame.door].items():
                 message = {"expert": name, "attempt": frame.attempt, "score": 0.9, "seq": 1}
-                message |= {"claim": f"person-{frame.door}", "density": 0.5, "time": time.time()}
+                message |= {"claim": frame.person, "density": 0.5, "time": time.time()}
                 if frame.last and name == SENSORS[-1]:
                     message["end"] = True
                 socket.send(msgpack.packb(message))
@@ -250,8 +293,16 @@ def _figures(site: Site, cost: Cost, p99: float) -> str:
     )
 
 
+def usual_doors():
+    yield from _beside_the_plain_loop({"100 usual doors": Site(100, usual=True)})
+
+
 def doors():
-    for name, site in {"One door": Site(1), "100 doors": Site(100)}.items():
+    yield from _beside_the_plain_loop({"One door": Site(1), "100 doors": Site(100)})
+
+
+def _beside_the_plain_loop(sites: dict[str, Site]):
+    for name, site in sites.items():
         cost, p99 = measure(site)
         ratio = cost.cpu_seconds / _plain_loop_cost(site).cpu_seconds
         yield name, f"{ratio:.2f}x the plain loop's CPU: {_figures(site, cost, p99)}"

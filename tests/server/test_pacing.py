@@ -80,7 +80,8 @@ def test_frames_share_a_commit_until_something_is_urgent(site, urgent):
 
 
 def test_heartbeats_and_readers_are_answered_while_frames_wait(site):
-    script = frame(site), {"ping": 1, "expert": "face"}, {"read": {}}, frame(site, 2, end=True)
+    other_door = {"read": {"attempt": "back", "ticket": "t"}}
+    script = frame(site), {"ping": 1, "expert": "face"}, other_door, frame(site, 2, end=True)
     _, (pong, page, ack) = play_round(site, *script)
     assert (pong["pong"], page["decisions"], ack) == (1, [], {"ack": 2})
 

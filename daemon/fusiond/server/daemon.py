@@ -85,7 +85,8 @@ class Daemon:
             if time.monotonic() >= self._next_chores:
                 self.chores()
                 between_rounds()
-            self.run_round(self._next_chores - time.monotonic())
+            # Rows that are waiting for their commit do not get it early for the sake of chores.
+            self.run_round(_CHORE_SECONDS if self._next_chores else 0.0)
 
     def reload(self, load: Callable[[], Config]) -> bool:
         """Swap in what `load` gives, or else change nothing. Call it only between rounds."""

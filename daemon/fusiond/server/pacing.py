@@ -2,8 +2,9 @@
 
 A commit costs about the same for one row as for thousands, so rows wait for company:
 
-1. An `end`, a badge, a deadline, and any request but a heartbeat or a plain read commit at once.
-2. Messages that say `may_wait` wait for about 0.1 s. Others wait only in a crowd, and half as long.
+1. An `end`, a badge, a deadline and a request commit at once. A heartbeat does not, nor does a
+   read, unless it asks about the visit of one of the rows.
+2. Otherwise rows wait for about 0.1 s, if their messages say `may_wait` or there is a crowd.
 3. While messages pour in, it goes on taking them for some milliseconds, unless somebody is waiting
    at a door. Among hundreds of sensors it keeps to a beat: see `Crowd`.
 
@@ -26,9 +27,7 @@ _LOADED_MESSAGES = 64
 _LOADED_BYTES = 8 << 10
 _MOST_VISITORS = 16  # more `end`s than this in one commit are bulk work too
 
-# Shares of the sensors' delay.
-_PATIENCE = 0.4
-_PATIENCE_IN_A_CROWD = 0.2
+_PATIENCE = 0.4  # of the sensors' delay
 _LONGEST_TAKE_SECONDS = 0.02  # any longer, and the loop has stalled
 
 _LULL_SECONDS = 0.001  # under load it gathers while messages come no further apart than this,
@@ -122,10 +121,9 @@ class Pacer:
             return 0.0
         if self.doors_in_use and intake.bytes >= BRIEF_SHARE_BYTES:
             return 0.0
-        share = _PATIENCE_IN_A_CROWD if self._crowd.beat_seconds else 0.0
-        if intake.may_wait:
-            share = _PATIENCE
-        return self._first_taken + share * delay_seconds - time.monotonic()
+        if not intake.may_wait and not self._crowd.beat_seconds:
+            return 0.0
+        return self._first_taken + _PATIENCE * delay_seconds - time.monotonic()
 
     def take_next(self, intake: Intake, wait_seconds: float) -> None:
         due = time.monotonic() + wait_seconds

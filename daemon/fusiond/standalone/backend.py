@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 
 from fusiond import limits
 from fusiond.backend.ages import Offsets
@@ -32,7 +33,7 @@ from fusiond.standalone.upkeep import Upkeep
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.lockout import Changes, Lockouts
 from fusiond.timeline.locks import Locks
-from fusiond.timeline.sequencer import Sequencer
+from fusiond.timeline.sequencer import Commit, Sequencer
 
 _USAGE_SECONDS = 0.05  # between counts of each key's windows, which are slow
 _QUICKLY_COUNTED_WINDOWS = 10_000
@@ -252,18 +253,8 @@ class StandaloneBackend:
         self, submission: Submission, *, locks: Locks | None = None, clearing: str | None = None
     ) -> Committed:
         """With new `locks`, or `clearing` a name's lockout."""
-        clock = self._clock
         first_id = self._sequencer.next_id
-        now = clock.now()
-        instant = min(now, submission.arrived_by)
-        batches = {part.route: part.batch for part in submission.parts}
-        commit = self._sequencer.advance(
-            instant,
-            clock.wall_offset(),
-            batches,
-            delay=now - instant,
-            rows_judged=submission.rows_judged,
-        )
+        commit = self._advance(submission)
         in_force = self._locks if locks is None else locks
         counts: Changes = {}
         for group in commit.groups:
@@ -288,6 +279,24 @@ class StandaloneBackend:
         self._offsets.note(first_id, commit.wall_offset)
         self._usage_changed()
         return Committed(list(map(self._issued, commit.groups)), commit.groups, commit.late_rows)
+
+    def _advance(self, submission: Submission) -> Commit:
+        """The rows go in as of when they arrived. What has fallen due since shares their write."""
+        now = self._clock.now()
+        arrived = min(now, submission.arrived_by)
+        advance = partial(self._sequencer.advance, rows_judged=submission.rows_judged)
+        offset = self._clock.wall_offset()
+        batches = {part.route: part.batch for part in submission.parts}
+        first = advance(arrived, offset, batches, delay=now - arrived)
+        if not arrived < self._sequencer.next_deadline <= now:
+            return first
+        last = advance(now, offset, {})
+        return replace(
+            last,
+            entries=first.entries + last.entries,
+            groups=first.groups + last.groups,
+            late_rows=first.late_rows,
+        )
 
     def _issued(self, decisions: Decisions) -> Issued:
         offset = self._offsets.at(int(decisions.id[0]))

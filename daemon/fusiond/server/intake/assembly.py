@@ -89,6 +89,9 @@ class _Interner:
     def __init__(self) -> None:
         self._code_of: defaultdict[Hashable, int] = defaultdict(count().__next__)
 
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._code_of
+
     def codes(self, names: Sequence[Hashable]) -> Ints:
         if len(names) < 2:
             return np.array([self._code_of[name] for name in names], np.int32)
@@ -119,7 +122,9 @@ class Assembler:
         # another type of single came before it, call `end_run` first.
         self.singles: list[UsualSingle] = []
         self.sources: list[Source] = []
-        self.ends = 0  # rows with `end`, in the runs so far
+        # Of all but the singles in the open run.
+        self.ends = 0  # rows with `end`
+        self.experts: set[str] = set()
         self._batches: list[Many] = []
         self._sizes: list[int] = []
         self._batched_rows = 0
@@ -131,15 +136,18 @@ class Assembler:
         self._candidates: list[Ints] = []
         self._candidate_scores: list[Floats] = []
 
-    @property
-    def experts(self) -> list[str]:
-        """Those with rows in the runs so far."""
-        return self._interners["expert"].names
+    def has_rows_of(self, attempt: str) -> bool:
+        self.end_run()
+        return attempt in self._interners["attempt"]
 
     def add_batch(self, source: Source, message: Many, length: int) -> None:
         """A batch whose lists are all of this length."""
-        if self.singles:
+        # All of a run has keys, or none of it.
+        if self.singles or (self.sources and bool(self.sources[0].peer[0]) != bool(source.peer[0])):
             self.end_run()
+        if message.end:
+            self.ends += length if message.end is True else message.end.count(True)
+        self.experts.add(message.expert)
         self._batches.append(message)
         self._sizes.append(length)
         self.sources.append(source)
@@ -166,8 +174,6 @@ class Assembler:
             columns = self._of_batches(self._batches, sources, self._sizes)
             run = _Run(columns, self._batched_rows, sources, seqs, self._sizes)
         self._runs.append(run)
-        if "end" in run.columns:
-            self.ends += int(np.count_nonzero(run.columns["end"]))
         self.singles.clear()
         self.sources.clear()
         self._batches = []
@@ -243,7 +249,10 @@ class Assembler:
     def _of_singles(
         self, singles: Sequence[UsualSingle], sources: list[Source]
     ) -> dict[str, Column]:
-        return {name: self._column(name, values) for name, values in _fields(singles, sources)}
+        columns = {name: self._column(name, values) for name, values in _fields(singles, sources)}
+        self.ends += int(np.count_nonzero(columns.get("end", ())))
+        self.experts.update(self._interners["expert"].names)
+        return columns
 
     def _of_batches(
         self, batches: list[Many], sources: list[Source], sizes: list[int]

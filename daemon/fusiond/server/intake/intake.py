@@ -64,7 +64,6 @@ class Intake:
         self._assembler = Assembler()
         self.filled_a_share = False  # in the last `take`, which may have left messages waiting
         self.has_door_frames = False  # that waited at their sensor
-        self._visit_reads = 0
         self._all_requests = 0
         self._patient_messages = 0
         self._asks_for_commit = False
@@ -77,12 +76,22 @@ class Intake:
     @property
     def awaited(self) -> int:
         """How many `end`s, badges and reads of a visit it has. Behind each, somebody may wait."""
-        badges = self._widths.badges.intersection(self._assembler.experts)
-        return self._assembler.ends + len(badges) + self._visit_reads
+        return self._endings + len(self._visits_asked_about())
 
     @property
     def is_urgent(self) -> bool:
-        return self._asks_for_commit or self.awaited > 0
+        if self._asks_for_commit or self._endings:
+            return True
+        # Its rows may show that somebody else has stepped up since the last decision.
+        return any(map(self._assembler.has_rows_of, self._visits_asked_about()))
+
+    @property
+    def _endings(self) -> int:
+        return self._assembler.ends + len(self._widths.badges & self._assembler.experts)
+
+    def _visits_asked_about(self) -> list[str]:
+        reads = (request.read for _, request in self.requests if request.read is not None)
+        return [read.attempt for read in reads if read.ticket is not None and read.attempt]
 
     @property
     def may_wait(self) -> bool:
@@ -106,11 +115,11 @@ class Intake:
         bytes_left = self.share_bytes
         taken = 0
         last_peer: Peer | None = None
-        in_run_of_batches = False
+        in_run_of_batches = bool(self._assembler.sources)
         decode: Callable[[bytes], UsualSingle] = decode_usual_single
         for taken, (peer, frame) in enumerate(islice(messages, limits.SHARE_MESSAGES), 1):  # noqa: B007
             if peer is not last_peer:
-                if last_peer and bool(last_peer[0]) != bool(peer[0]):
+                if self._assembler.singles and last_peer and bool(last_peer[0]) != bool(peer[0]):
                     self._assembler.end_run()  # all of a run has keys, or none of it
                 # Most that comes with a key is from the client library, which sends only batches.
                 in_run_of_batches |= last_peer is None and bool(peer[0])
@@ -154,7 +163,8 @@ class Intake:
                         add_source(Source(peer, single.sender))
             if bytes_left <= 0:
                 break
-        self._assembler.end_run()
+        if self._assembler.singles:  # a run of small batches is cheaper the longer it grows
+            self._assembler.end_run()
         self.filled_a_share = bytes_left <= 0 or taken == limits.SHARE_MESSAGES
         self.messages += taken
         self.bytes += self.share_bytes - bytes_left
@@ -190,9 +200,8 @@ class Intake:
             return self._take_flawed(peer, decoded)
         self.requests.append((peer, decoded))
         self._all_requests += 1
-        if decoded.read is not None:
-            self._visit_reads += decoded.read.ticket is not None
-        elif decoded.ping is None or decoded.expert is None:  # it is no heartbeat
+        is_heartbeat = decoded.ping is not None and decoded.expert is not None
+        if decoded.read is None and not is_heartbeat:
             self._asks_for_commit = True
         return 0
 
