@@ -1,3 +1,4 @@
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -8,7 +9,6 @@ from fusiond.cli.options import (
     config_option,
     echo_json,
     json_option,
-    model_option,
     policy_option,
     table_options,
 )
@@ -22,7 +22,13 @@ _COST = click.FloatRange(1e-9, 1e9)
 @table_options
 @config_option()
 @policy_option
-@model_option
+@click.option(
+    "--model",
+    "models",
+    type=FILE,
+    multiple=True,
+    help="A trained model, in place of the rule. Give the old and then the new to compare two.",
+)
 @json_option
 @click.option("--by", metavar="COLUMN", help="Break the figures down by this column.")
 @click.option("--report", "report_path", type=FILE, help="Write an HTML page with plots.")
@@ -35,7 +41,7 @@ def command(
     files: TableFiles,
     config_path: Path | None,
     policy_name: str | None,
-    model: Path | None,
+    models: tuple[Path, ...],
     as_json: bool,
     by: str | None,
     report_path: Path | None,
@@ -54,29 +60,46 @@ def command(
         chosen_settings,
         echo_notes,
         load_labelled,
+        policies_to_try,
         policy_to_measure,
-        stated_policy,
     )
+    from fusiond.evaluation.comparison import compared
     from fusiond.evaluation.display import headlines, text_tables
     from fusiond.evaluation.evaluate import evaluate
     from fusiond.evaluation.measures import Costs
     from fusiond.evaluation.results import Questions
     from fusiond.terminal import console, table, text
 
+    if len(models) > 2:
+        raise click.UsageError("Give --model once, or twice: the old and then the new.")
     settings = chosen_settings(config_path, policy_name)
-    policy = stated_policy(settings, model)
-    scores = load_labelled(files, policy.names if policy else None, by, policy_name)
-    policy = policy or policy_to_measure(scores, settings, llr)
+    policies = policies_to_try(files, settings, policy_name, models)
+    scores = load_labelled(files, policies[-1].names if policies else None, by, policy_name)
+    policy = policies[-1] if policies else policy_to_measure(scores, settings, llr)
     evaluation = evaluate(scores, policy, Questions(by, far, Costs(p_target, c_miss, c_fa), llr))
     figures = evaluation.figures
+    figures["model"] = _about(models[-1] if models else settings.model)
+    if len(models) > 1:
+        figures["old_model"] = _about(models[0])
+        figures["comparison"] = compared(evaluate(scores, policies[0]), evaluation)
     echo_notes(note for note in figures["notes"] if note not in scores.notes)
     if report_path:
         from fusiond.evaluation.report import report
 
         source = ", ".join(Path(name).name for name in files.names)
-        report_path.write_text(report(evaluation, source), "utf-8")
+        report_path.write_text(report(evaluation, source, datetime.now().astimezone()), "utf-8")
     if as_json:
         echo_json(figures)
     else:
         tables = (table(*found) for found in text_tables(figures))
         console().print(*map(text, headlines(figures)), text(""), *tables, sep="\n")
+
+
+def _about(path: Path | None) -> dict[str, str | None] | None:
+    from fusiond.policy.model_file import read_model
+
+    if path is None:
+        return None
+    model = read_model(path)
+    made = {"release": model.release, "data_sha256": model.data_sha256}
+    return {"file": path.name, "sha256": model.sha256} | made

@@ -50,6 +50,8 @@ def command(
     if found.is_history(files.names):
         with open_archive(Path(files.names[0])) as archive:
             if policy:
+                models = [model] if model else []
+                (policy,) = found.policies_to_try(files, settings, policy_name, models)
                 selection = replace(one_policy(archive, policy_name), ignored=files.ignored)
                 comparison = what_if(archive, policy, selection)
             elif files.ignored:

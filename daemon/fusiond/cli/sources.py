@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -16,6 +17,9 @@ from fusiond.policy.tasks import VERIFICATION
 from fusiond.tables.request import TableFiles
 from fusiond.tables.table import Table
 from fusiond.text import printable
+
+if TYPE_CHECKING:
+    from fusiond.history.site_policy import SitePolicy
 
 _TRUTH = ("label", "subject", "attack_type")
 
@@ -95,6 +99,40 @@ def echo_notes(notes: Iterable[str]) -> None:
 def stated_policy(settings: Settings, model: Path | None) -> Policy | None:
     """None if it is left to the table to say who the experts are."""
     return settings.policy(model) if model or settings.model or settings.file.experts else None
+
+
+def policies_to_try(
+    files: TableFiles, settings: Settings, policy_name: str | None, models: Sequence[Path]
+) -> list[Policy]:
+    """One for each model, or else the configuration's or the history's own, if there is one.
+
+    Each has the experts of the others, and of a history, as shadows. So all take the same rows.
+    """
+    site = _site_policy(files, policy_name)
+    if site is None or settings.path:
+        stated = [stated_policy(settings, m) for m in models] or [stated_policy(settings, None)]
+        policies = [policy for policy in stated if policy]
+    elif models:
+        policies = [site.under(model) for model in models]
+    else:
+        policies = [site.latest] if site.latest.has_role["matcher"].any() else []
+    tasks = [policy.task.name for policy in policies]
+    if len(set(tasks)) > 1:
+        raise InputError(f"models for {' and for '.join(tasks)} cannot be compared")
+    everyone = {name: expert for policy in policies for name, expert in policy.experts.items()}
+    if site:
+        everyone |= site.experts
+    return [policy.with_shadows(everyone) for policy in policies]
+
+
+def _site_policy(files: TableFiles, policy_name: str | None) -> "SitePolicy | None":
+    if not is_history(files.names):
+        return None
+    from fusiond.history.export import one_policy
+    from fusiond.history.site_policy import SitePolicy
+
+    with open_archive(Path(files.names[0])) as archive:
+        return SitePolicy.of(archive, one_policy(archive, policy_name))
 
 
 def plain_policy(table: Table, settings: Settings, expert: Expert | None = None) -> Policy:

@@ -5,6 +5,7 @@ All that differs between verification, identification and search is in `tasks`.
 Public names, by module:
 
 - audit: audited, has_backward_expert
+- comparison: compared
 - display: headlines, text_tables
 - evaluate: evaluate
 - labels: ATTACK, GENUINE, IMPOSTOR, LABELS, Labelled, labelled, row_labels

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from fusiond.evaluation.comparison import comparison_lines, comparison_table
+from fusiond.evaluation.groups import worst_groups_table
 from fusiond.evaluation.results import Figures, TextTable
 from fusiond.evaluation.tasks import evaluator_for
 from fusiond.terminal import percent
@@ -15,9 +17,15 @@ _PEOPLE = {
 
 
 def headlines(figures: Figures) -> Iterator[str]:
+    if "comparison" in figures:
+        yield from comparison_lines(figures["comparison"])
+    for role in ("old_model", "model"):
+        if figures.get(role):
+            yield f"{role.replace('_', ' ').capitalize()}: {_described(figures[role])}"
     windows = sum(figures["windows"].values())
     kinds = evaluator_for(figures["task"]).describe_windows(figures)
-    line = f"{windows:,} windows ({kinds}) under policy {figures['policy']}"
+    line = f"{windows:,} windows ({kinds}) in {figures['attempts']:,} attempts"
+    line += f", under policy {figures['policy']}"
     if figures["far_asked"]:
         line += f", for a FAR of {percent(figures['far_asked'])}"
     if figures["unlabelled"]:
@@ -31,4 +39,15 @@ def headlines(figures: Figures) -> Iterator[str]:
 
 
 def text_tables(figures: Figures) -> Iterator[TextTable]:
-    return evaluator_for(figures["task"]).text_tables(figures)
+    if "comparison" in figures:
+        yield comparison_table(figures["comparison"])
+    yield from evaluator_for(figures["task"]).text_tables(figures)
+    if figures.get("worst_groups"):
+        yield worst_groups_table(figures["worst_groups"])
+
+
+def _described(model: Figures) -> str:
+    line = f"{model['file']}, with checksum {model['sha256']}"
+    if model["release"]:
+        line += f", trained by fusiond {model['release']} on data {model['data_sha256'][:16]}"
+    return line

@@ -7,12 +7,12 @@ from fusiond.columns.arrays import Bools
 from fusiond.columns.decisions import Decisions
 from fusiond.engine.offline import decide
 from fusiond.errors import InputError
-from fusiond.evaluation.groups import groups_by
+from fusiond.evaluation.groups import groups_by, worst_groups
 from fusiond.evaluation.labels import labelled
 from fusiond.evaluation.people import People
 from fusiond.evaluation.results import Evaluation, Figures, Questions, Sample
 from fusiond.evaluation.tasks import Run, evaluator_for
-from fusiond.evaluation.truth import Labelled
+from fusiond.evaluation.truth import LABELS, Labelled
 from fusiond.fusion.pooling import pool
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
@@ -31,14 +31,15 @@ def evaluate(table: Table, policy: Policy, questions: Questions | None = None) -
     evaluator.check_counts(counts)
 
     far = questions.far or (policy.trained.far if policy.trained else None)
-    run = Run(table, whole, policy, windows, pool(whole, windows.rows), questions, far)
+    people = People.of(windows)
+    run = Run(table, whole, policy, windows, people, pool(whole, windows.rows), questions, far)
     systems = evaluator.baselines(run)
     if policy.has_role["matcher"].any():
         kind = "model" if policy.trained else "policy"
         systems.append(evaluator.of_policy(kind, _decisions(table, policy, windows), run))
     if not systems:
         raise InputError("no expert has a score that can be measured")
-    people = People.of(windows)
+    errors = evaluator.errors(systems[-1], run)
 
     def measured(chosen: Bools) -> list[Figures]:
         sample = Sample(windows, people, chosen)
@@ -53,16 +54,29 @@ def evaluate(table: Table, policy: Policy, questions: Questions | None = None) -
         "far_asked": far,
         "windows": dict(zip(names, counts.tolist(), strict=True)),
         "unlabelled": int((~known).sum()),
+        "attempts": people[known].attempts,
         "people": evaluator.people(windows),
         "notes": [*table.notes, *_unlabelled_notes(run), *evaluator.notes(systems, run)],
         "systems": measured(known),
     }
     if questions.by is not None:
         groups = groups_by(questions.by, table, windows)
-        members = {name: own & known for name, own in groups.items()}
-        figures["groups"] = {name: measured(own) for name, own in members.items() if own.any()}
+        groups = {name: own & known for name, own in groups.items() if (own & known).any()}
+        figures["groups"] = {name: measured(own) for name, own in groups.items()}
+        figures["group_counts"] = {name: _counts(run, names, own) for name, own in groups.items()}
+        figures["worst_groups"] = worst_groups(groups, errors)
     figures |= evaluator.overall(systems, run)
-    return Evaluation(policy, windows.label, systems, figures)
+    return Evaluation(policy, windows.label, systems, figures, windows.decisions, errors)
+
+
+def _counts(run: Run, labels: tuple[str, ...], group: Bools) -> Figures:
+    windows = run.windows
+    people = windows.count_of("subject", group) or windows.count_of("claim", group)
+    counts: Figures = {"people": people, "windows": int(group.sum())}
+    if labels == LABELS:
+        present = np.unique(windows.label[windows.label >= 0]).tolist()
+        counts |= {LABELS[n]: int((windows.label[group] == n).sum()) for n in present}
+    return counts
 
 
 def _with_whole_windows(policy: Policy) -> Policy:

@@ -1,13 +1,15 @@
-"""Sorts windows into groups by any column, for `--by`."""
+"""Sorts windows into groups by any column, for `--by`, and finds the worst served."""
 
 import numpy as np
 
 from fusiond.columns.arrays import Bools, Floats
 from fusiond.columns.batch import Coded
 from fusiond.errors import InputError
+from fusiond.evaluation.results import ERROR_NAMES, Errors, Figures, TextTable
 from fusiond.evaluation.truth import Labelled, unanimous
 from fusiond.limits import MAX_EVALUATION_GROUPS
 from fusiond.tables.table import Table
+from fusiond.terminal import percent
 
 
 def groups_by(name: str, table: Table, windows: Labelled) -> dict[str, Bools]:
@@ -47,3 +49,41 @@ def _quarters(values: Floats, windows: Labelled) -> dict[str, Bools]:
         own = known & (quarter == number)
         groups[f"{means[own].min():.10g} to {means[own].max():.10g}"] = own
     return groups
+
+
+def worst_groups(groups: dict[str, Bools], errors: dict[str, Errors]) -> Figures:
+    """For each kind of error that some group makes: the group with the highest rate of it."""
+    worst = {}
+    for kind, (at_stake, wrong, people) in errors.items():
+        trials = {name: (own & at_stake).nonzero()[0] for name, own in groups.items()}
+        rates = {name: float(wrong[own].mean()) for name, own in trials.items() if len(own)}
+        if not any(rates.values()):
+            continue
+        name = max(rates, key=rates.__getitem__)
+        own = trials[name]
+        whole = float(wrong[at_stake].mean())
+        worst[kind] = {
+            "group": name,
+            "errors": int(wrong[own].sum()),
+            "windows": len(own),
+            "rate": rates[name],
+            "rate_interval": people[own].interval(wrong[own]),
+            "whole": whole,
+            "ratio": rates[name] / whole,
+        }
+    return worst
+
+
+def worst_groups_table(worst: Figures) -> TextTable:
+    rows = []
+    for kind, own in worst.items():
+        low, high = map(percent, own["rate_interval"])
+        cells = {
+            "group": own["group"],
+            "errors": f"{own['errors']:,} of {own['windows']:,}",
+            "rate": f"{percent(own['rate'])} ({low} to {high})",
+            "in the whole table": percent(own["whole"]),
+            "ratio": f"{own['ratio']:.2f}",
+        }
+        rows.append((ERROR_NAMES[kind], cells))
+    return TextTable.of("The worst group for each error", rows)

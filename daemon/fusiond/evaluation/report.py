@@ -3,6 +3,8 @@
 import base64
 import io
 from collections.abc import Callable
+from datetime import datetime
+from importlib.metadata import version
 
 import jinja2
 import matplotlib
@@ -26,13 +28,15 @@ def _picture(draw: Callable[[Axes], None]) -> str:
     return base64.b64encode(svg.getvalue()).decode()
 
 
-def report(evaluation: Evaluation, source: str) -> str:
+def report(evaluation: Evaluation, source: str, made: datetime) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("fusiond.evaluation", "."), autoescape=True
     )
     plots = evaluator_for(evaluation.policy.task.name).plots(evaluation)
     return templates.get_template("report.html").render(
         source=source,
+        made=f"{made:%Y-%m-%d %H:%M %Z}",
+        release=version("fusiond"),
         headlines=[*headlines(evaluation.figures), *evaluation.figures["notes"]],
         pictures=[(title, _picture(draw)) for title, draw in plots],
         tables=text_tables(evaluation.figures),

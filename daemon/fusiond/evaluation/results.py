@@ -1,5 +1,6 @@
 """What an evaluation is asked, and what it is made of."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fusiond.columns.arrays import Bools, Ints
 from fusiond.columns.batch import Coded
+from fusiond.columns.decisions import Decisions
 from fusiond.evaluation.measures import Costs
 from fusiond.evaluation.people import People
 from fusiond.evaluation.systems import System
@@ -14,6 +16,25 @@ from fusiond.evaluation.truth import Labelled
 from fusiond.policy.schema import Policy
 
 Figures = dict[str, Any]
+
+ERROR_NAMES = {
+    "far": "false accepts",
+    "frr": "false rejects",
+    "attack_accept_rate": "attacks accepted",
+    "attacks_accepted": "attacks accepted",
+    "fpir": "strangers admitted",
+    "fnir": "members missed",
+    "misidentified": "members taken for another",
+    "error": "wrong or missing winners",
+}
+
+
+class Errors(NamedTuple):
+    """One kind of error. Each has an item for every window."""
+
+    at_stake: Bools  # where it could be made
+    wrong: Bools
+    people: People
 
 
 @dataclass(frozen=True)
@@ -32,6 +53,8 @@ class Evaluation:
     label: Ints
     systems: list[System]  # the policy itself is the last, if it fuses anything
     figures: Figures  # as `--json` prints them
+    decisions: Decisions  # the windows
+    errors: dict[str, Errors]  # the last system's, by the names of their rates
 
 
 class TextTable(NamedTuple):
@@ -51,6 +74,7 @@ class Sample:
     """Some of the labelled windows. What it works out of them is kept for all the systems."""
 
     def __init__(self, windows: Labelled, people: People, chosen: Bools) -> None:
+        self.chosen = chosen
         self.index: Ints | slice = slice(None) if chosen.all() else chosen.nonzero()[0]
         self.label = windows.label[self.index]
         self.people = people if chosen.all() else people[chosen]
@@ -74,3 +98,15 @@ def rate(name: str, errors: Bools | None, people: People) -> Figures:
     if errors is None or not len(errors):
         return {name: None, f"{name}_interval": None}
     return {name: float(errors.mean()), f"{name}_interval": people.interval(errors)}
+
+
+def rates(names: Iterable[str], errors: dict[str, Errors], sample: Sample) -> Figures:
+    """A rate is None where the system has no threshold, or the sample no such windows."""
+    figures: Figures = {}
+    for name in names:
+        if name in errors:
+            own = errors[name].at_stake & sample.chosen
+            figures |= rate(name, errors[name].wrong[own], errors[name].people[own])
+        else:
+            figures |= rate(name, None, sample.people)
+    return figures

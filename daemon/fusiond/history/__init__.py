@@ -9,6 +9,7 @@ Public names, by module:
 - labelling: labelled_history, sheet_to_fill_in
 - lists: candidate_lists, has_opinion
 - replay: reproduce
+- site_policy: SitePolicy
 - visits: stored_visits
 - what_if: replay_table, what_if
 """

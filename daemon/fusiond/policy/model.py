@@ -17,6 +17,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.policy.combiners import UNBOUNDED, Finite, Form, Vector
@@ -164,6 +165,10 @@ class Model(Section, frozen=True, dict=True):
         at = [look.level for look in self.looks]
         require(_ascends([*at, len(self.levels)]), "looks out of order")
         require(k == 1 or not (self.liveness or self.scales or at), "not an identification model")
+
+    def with_unused(self, experts: int) -> "Model":
+        """For a policy that has so many more experts after the model's own."""
+        return replace(self, levels=tuple(level + (0,) * experts for level in self.levels))
 
     @cached_property
     def frames(self) -> Ints:

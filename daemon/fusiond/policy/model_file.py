@@ -41,6 +41,10 @@ class ModelFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
         """The checksum in its file."""
         return _checksum(msgspec.to_builtins(self))
 
+    def leaves_open(self, key: str) -> bool:
+        """Whether a site may give this setting any value."""
+        return key in _FREE or (key == "seconds" and not self.timed)
+
     def settings_with(self, stated: dict[str, Any], *, tried: bool) -> dict[str, Any]:
         """The policy's sections, with a configuration's on top.
 
@@ -52,11 +56,7 @@ class ModelFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
             name: self._expert(name, added.get(name, {}), tried)
             for name in dict.fromkeys([*policy.experts, *added])
         }
-        model = policy.model
-        if model:
-            spare = (0,) * (len(experts) - len(policy.experts))
-            levels = tuple(level + spare for level in model.levels)
-            model = msgspec.structs.replace(model, levels=levels)
+        model = policy.model and policy.model.with_unused(len(experts) - len(policy.experts))
         # Only the configuration itself can turn lockout off.
         lockout = policy.lockout if policy.lockout and policy.lockout.enabled else None
         return {
@@ -97,9 +97,8 @@ class ModelFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
             own = section[key]
             # A liveness expert outside the model keeps a threshold of its own.
             unused = key in _UNUSED and not (section.get("role") == "liveness" and own)
-            left_open = (key == "seconds" and not self.timed) or (key == "version" and not own)
             same_pool = key == "pool" and not own and value == self.policy.fusion.pool
-            if key in _FREE or left_open:
+            if self.leaves_open(key) or (key == "version" and not own):
                 section[key] = value
             elif tried and (unused or key == "pool" or value == "shadow"):
                 continue

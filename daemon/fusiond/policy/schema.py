@@ -236,6 +236,13 @@ class Policy(Section, frozen=True, dict=True):
         require(matchers == set(model.scales), "the matchers are not those of the model")
         require(self.window.kind == "attempt" or not model.looks, "a sliding window has no looks")
 
+    def with_shadows(self, experts: dict[str, Expert]) -> "Policy":
+        """Those that it lacks become shadows, so that their rows are taken and not fused."""
+        known = {name.lower() for name in self.names}
+        added = {n: Expert("shadow", e.input) for n, e in experts.items() if n.lower() not in known}
+        model = self.model and self.model.with_unused(len(added))
+        return msgspec.structs.replace(self, experts=self.experts | added, model=model)
+
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)
 

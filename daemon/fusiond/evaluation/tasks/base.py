@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from fusiond.columns.arrays import Ints
 from fusiond.columns.batch import Coded
 from fusiond.columns.decisions import Decisions
+from fusiond.evaluation.people import People
 from fusiond.evaluation.plots import Plot
-from fusiond.evaluation.results import Evaluation, Figures, Questions, Sample, TextTable
+from fusiond.evaluation.results import Errors, Evaluation, Figures, Questions, Sample, TextTable
 from fusiond.evaluation.systems import System, of_verdicts
 from fusiond.evaluation.truth import Labelled
 from fusiond.fusion.pooling import Pooled
@@ -24,6 +25,7 @@ class Run:
     policy: Policy  # with no early looks
     served: Policy  # with them
     windows: Labelled
+    people: People
     pooled: Pooled
     questions: Questions
     far: float | None  # the rate asked for, by the user or of the model
@@ -55,6 +57,10 @@ class Evaluator(ABC):
     def of_policy(self, kind: str, decisions: Decisions, run: Run) -> System:
         """The policy itself, from its decision on each window."""
         return of_verdicts(kind, kind, decisions)
+
+    @abstractmethod
+    def errors(self, system: System, run: Run) -> dict[str, Errors]:
+        """Each kind that the system makes at its threshold, by its key in `ERROR_NAMES`."""
 
     @abstractmethod
     def measure(self, system: System, sample: Sample, run: Run) -> Figures:

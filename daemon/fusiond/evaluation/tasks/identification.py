@@ -7,10 +7,10 @@ import numpy as np
 
 from fusiond.columns.arrays import Floats, Ints
 from fusiond.evaluation import plots
-from fusiond.evaluation.results import Evaluation, Figures, Sample, TextTable, rate
+from fusiond.evaluation.results import Errors, Evaluation, Figures, Sample, TextTable, rate, rates
 from fusiond.evaluation.systems import System, each_alone, fixed_rules
 from fusiond.evaluation.tasks.base import Evaluator, Run
-from fusiond.evaluation.tasks.cells import effort, title, with_interval
+from fusiond.evaluation.tasks.cells import by_group, effort, title, with_interval
 from fusiond.evaluation.truth import class_labels
 from fusiond.policy.schema import Policy
 from fusiond.policy.tasks.base import leader
@@ -49,13 +49,20 @@ class IdentificationEvaluator(Evaluator):
                 systems.append(alone)
         return [*systems, *fixed_rules(run.policy, run.pooled)]
 
+    def errors(self, system: System, run: Run) -> dict[str, Errors]:
+        known = run.windows.label >= 0
+        wrong = np.asarray(system.winner != run.windows.label)
+        errors = {"error": Errors(known, wrong, run.people)}
+        if system.accepted is not None:
+            errors["far"] = Errors(known, system.accepted & wrong, run.people)
+        return errors
+
     def measure(self, system: System, sample: Sample, run: Run) -> Figures:
         assert system.winner is not None
         right = system.winner[sample.index] == sample.label
-        wrongly = None if system.accepted is None else system.accepted[sample.index] & ~right
         return {
             **rate("accuracy", right, sample.people),
-            **rate("far", wrongly, sample.people),
+            **rates(["far"], self.errors(system, run), sample),
             "undecided": float(system.undecided[sample.index].mean()),
             "frames": {"all": float(system.frames[sample.index].mean())},
         }
@@ -71,8 +78,7 @@ class IdentificationEvaluator(Evaluator):
         rows = [(title(system), _cells(system)) for system in systems]
         yield TextTable.of("At each one's threshold, with 95% intervals", rows)
         if figures.get("groups"):
-            rows = [(name, _cells(own[-1])) for name, own in figures["groups"].items()]
-            yield TextTable.of(f"By group, for {title(systems[-1])}", rows)
+            yield by_group("By group", figures, _cells)
         classes = figures["confusion"]["classes"]
         if len(classes) <= _LARGEST_MATRIX:
             named = zip(classes, figures["confusion"]["counts"], strict=True)

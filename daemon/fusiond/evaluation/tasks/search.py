@@ -16,10 +16,10 @@ from fusiond.errors import InputError
 from fusiond.evaluation import plots
 from fusiond.evaluation.measures import Curve
 from fusiond.evaluation.people import People
-from fusiond.evaluation.results import Evaluation, Figures, Sample, TextTable, rate
+from fusiond.evaluation.results import Errors, Evaluation, Figures, Sample, TextTable, rates
 from fusiond.evaluation.systems import System
 from fusiond.evaluation.tasks.base import Evaluator, Run
-from fusiond.evaluation.tasks.cells import effort, title, with_interval
+from fusiond.evaluation.tasks.cells import by_group, effort, title, with_interval
 from fusiond.evaluation.tasks.search_systems import Searcher, matchers_alone, the_policy
 from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR, LABELS
 from fusiond.evaluation.visitors import search_labels
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FPIRS = (0.1, 0.01, 0.001)
+_RATES = ("fpir", "fnir", "misidentified", "far", "frr", "attacks_accepted")
 _RANKS = (1, 2, 5, 10)
 
 
@@ -64,15 +65,32 @@ class SearchEvaluator(Evaluator):
     def of_policy(self, kind: str, decisions: Decisions, run: Run) -> System:
         return the_policy(kind, decisions, run)
 
+    def errors(self, system: System, run: Run) -> dict[str, Errors]:
+        assert isinstance(system, Searcher)
+        accepted = system.accepted
+        admitted = system.for_strangers.accepted
+        if accepted is None or admitted is None:
+            return {}
+        windows = system.windows
+        label = run.windows.label
+        claimed = windows.claim >= 0
+        visitors = People(windows.visitors.person, windows.visitors.person, windows.visitors.visit)
+        return {
+            "fpir": Errors(windows.strangers, admitted, visitors),
+            "fnir": Errors(windows.members, ~(accepted & system.right), visitors),
+            "misidentified": Errors(windows.members, accepted & ~system.right, visitors),
+            "far": Errors(claimed & (label == IMPOSTOR), accepted, run.people),
+            "frr": Errors(claimed & (label == GENUINE), ~accepted, run.people),
+            "attacks_accepted": Errors(label == ATTACK, accepted, run.people),
+        }
+
     def measure(self, system: System, sample: Sample, run: Run) -> Figures:
         assert isinstance(system, Searcher)
-        chosen = np.zeros(len(system.measure), bool)
-        chosen[sample.index] = True
-        attacks, attackers = sample.side(ATTACK)
+        chosen = sample.chosen
         return {
+            **rates(_RATES, self.errors(system, run), sample),
             **_searches(system, chosen, run.far),
-            **_claims(system, sample),
-            **rate("attacks_accepted", _at(system.accepted, attacks), attackers),
+            "eer": _claims_eer(system, sample),
             "undecided": float(system.undecided[chosen].mean()),
             "frames": {"all": float(system.frames[chosen].mean())},
         }
@@ -112,7 +130,6 @@ class SearchEvaluator(Evaluator):
 
     def text_tables(self, figures: Figures) -> Iterator[TextTable]:
         named = [(title(system), system) for system in figures["systems"]]
-        groups = [(name, own[-1]) for name, own in figures.get("groups", {}).items()]
         tables = []
         if figures["searches"]["members"] or figures["searches"]["strangers"]:
             tables.append(("Searches, with 95% intervals", _search_cells))
@@ -121,9 +138,8 @@ class SearchEvaluator(Evaluator):
             tables.append(("Claims, with 95% intervals", _claim_cells))
         for heading, cells in tables:
             yield TextTable.of(heading, [(name, cells(system)) for name, system in named])
-            if groups:
-                rows = [(name, cells(system)) for name, system in groups]
-                yield TextTable.of(f"The same by group, for {named[-1][0]}", rows)
+            if figures.get("groups"):
+                yield by_group("The same by group", figures, cells)
 
     def plots(self, evaluation: Evaluation) -> Iterator[plots.Plot]:
         last = evaluation.systems[-1]
@@ -141,10 +157,6 @@ class SearchEvaluator(Evaluator):
             yield "DET curves, for claims", partial(plots.det, shown, true, false, far)
 
 
-def _at(accepted: Bools | None, windows: Ints | Bools) -> Bools | None:
-    return None if accepted is None else accepted[windows]
-
-
 def _members_measure(system: Searcher) -> Floats:
     """No threshold finds a member if somebody else is the best."""
     return np.where(system.right, system.measure, -np.inf)
@@ -154,13 +166,6 @@ def _searches(system: Searcher, chosen: Bools, far: float | None) -> Figures:
     windows = system.windows
     members = windows.members & chosen
     strangers = windows.strangers & chosen
-    everyone = People(windows.visitors.person, windows.visitors.person, windows.visitors.visit)
-    missed = None
-    mistaken = None
-    if system.accepted is not None:
-        missed = ~(system.accepted & system.right)[members]
-        mistaken = (system.accepted & ~system.right)[members]
-
     fnir_at = {}
     if members.any() and strangers.any():
         curve = Curve.of(_members_measure(system)[members], system.for_strangers.measure[strangers])
@@ -169,31 +174,19 @@ def _searches(system: Searcher, chosen: Bools, far: float | None) -> Figures:
         fnir_at = {f"{r:g}": curve.frr_at(r) for r in asked if r * strangers.sum() >= 1}
     ranks = range(1, system.deepest + 1) if members.any() else ()
     return {
-        **rate("fpir", _at(system.for_strangers.accepted, strangers), everyone[strangers]),
-        **rate("fnir", missed, everyone[members]),
-        **rate("misidentified", mistaken, everyone[members]),
         "fnir_at_fpir": fnir_at,
         "cmc": [float((system.rank[members] <= rank).mean()) for rank in ranks],
     }
 
 
-def _claims(system: Searcher, sample: Sample) -> Figures:
-    def claiming(label: int) -> tuple[Ints, People]:
-        places, people = sample.side(label)
-        claimed = system.windows.claim[places] >= 0
-        return places[claimed], people[claimed]
+def _claims_eer(system: Searcher, sample: Sample) -> float | None:
+    def claiming(label: int) -> Floats:
+        places, _ = sample.side(label)
+        return system.measure[places[system.windows.claim[places] >= 0]]
 
-    true, owners = claiming(GENUINE)
-    false, impostors = claiming(IMPOSTOR)
-    eer = None
-    if len(true) and len(false):
-        eer = Curve.of(system.measure[true], system.measure[false]).eer
-    refused = None if system.accepted is None else ~system.accepted[true]
-    return {
-        **rate("far", _at(system.accepted, false), impostors),
-        **rate("frr", refused, owners),
-        "eer": eer,
-    }
+    true = claiming(GENUINE)
+    false = claiming(IMPOSTOR)
+    return Curve.of(true, false).eer if len(true) and len(false) else None
 
 
 def _attack_cells(system: Figures) -> dict[str, str]:

@@ -8,15 +8,15 @@ import numpy as np
 from scipy.special import expit
 
 from fusiond.columns.arrays import Floats, Ints
-from fusiond.columns.decisions import ACCEPT
 from fusiond.errors import InputError
 from fusiond.evaluation import plots
 from fusiond.evaluation.measures import CLEAR_LEAN, Curve, strongest_lean
-from fusiond.evaluation.results import Evaluation, Figures, Sample, TextTable
+from fusiond.evaluation.results import Errors, Evaluation, Figures, Sample, TextTable
+from fusiond.evaluation.sessions import sessions_of
 from fusiond.evaluation.systems import System, each_alone, fixed_rules, log_odds
 from fusiond.evaluation.tasks import verification_tables
 from fusiond.evaluation.tasks.base import Evaluator, Run
-from fusiond.evaluation.tasks.verification_figures import figures_of
+from fusiond.evaluation.tasks.verification_figures import errors_of, figures_of
 from fusiond.evaluation.truth import (
     ATTACK,
     GENUINE,
@@ -55,6 +55,9 @@ class VerificationEvaluator(Evaluator):
             pooled = dataclasses.replace(pooled, value=value)
         return [*experts, *fixed_rules(policy, pooled)]
 
+    def errors(self, system: System, run: Run) -> dict[str, Errors]:
+        return errors_of(system, run)
+
     def measure(self, system: System, sample: Sample, run: Run) -> Figures:
         return figures_of(system, sample, run)
 
@@ -65,7 +68,7 @@ class VerificationEvaluator(Evaluator):
             "model_threshold": _model_threshold(systems, run.policy),
         }
         if run.policy.window.kind == "sliding":
-            figures["sessions"] = _sessions(run)
+            figures["sessions"] = sessions_of(run.table, run.policy, run.windows)
         return figures
 
     def people(self, windows: Labelled) -> Figures:
@@ -209,27 +212,3 @@ def _model_threshold(systems: list[System], policy: Policy) -> Figures | None:
     if best_refused >= expert.measure[model.accepted].min():
         return None
     return {"expert": name, "threshold": expert.direction * best_refused}
-
-
-def _sessions(run: Run) -> Figures:
-    """An impostor's session runs from their first row, which may follow a genuine person's."""
-    batch = run.table.batch
-    windows = run.windows
-    decisions = windows.decisions
-    assert batch.time is not None
-    intruding = np.isin(verification_labels(run.table), (IMPOSTOR, ATTACK))
-    began = np.full(len(batch.attempt.names), np.inf)
-    np.minimum.at(began, batch.attempt.codes[intruding], batch.time[intruding])
-    sessions = np.isfinite(began)
-
-    accepted = decisions.outcome == ACCEPT
-    shut = ~accepted & (decisions.time > began[windows.attempt])
-    locked = np.full(len(began), np.inf)
-    np.minimum.at(locked, windows.attempt[shut], decisions.time[shut])
-    seconds = locked[sessions] - began[sessions]
-    theirs = accepted & np.isin(windows.label, (IMPOSTOR, ATTACK))
-    return {
-        "impostor_sessions": int(sessions.sum()),
-        "ever_accepted": len(np.unique(windows.attempt[theirs])) / len(seconds),
-        "seconds_to_lock": {"median": float(np.median(seconds)), "longest": float(seconds.max())},
-    }

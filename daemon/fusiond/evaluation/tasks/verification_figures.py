@@ -7,7 +7,7 @@ import numpy as np
 from fusiond.columns.arrays import Bools, Ints
 from fusiond.errors import InputError
 from fusiond.evaluation.measures import Curve, act_dcf, cllr, threshold_at
-from fusiond.evaluation.results import Figures, Sample, rate
+from fusiond.evaluation.results import Errors, Figures, Sample, rates
 from fusiond.evaluation.systems import System
 from fusiond.evaluation.tasks.base import Run
 from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR, LABELS
@@ -16,6 +16,15 @@ from fusiond.limits import MAX_EVALUATION_GROUPS
 _FIXED_FARS = (0.01, 0.001, 0.0001)
 _FIXED_APCERS = (0.1, 0.05, 0.01)
 _UNTYPED = "attack"
+_ERRORS_ON = {"far": IMPOSTOR, "frr": GENUINE, "attack_accept_rate": ATTACK}
+
+
+def errors_of(system: System, run: Run) -> dict[str, Errors]:
+    if system.accepted is None:
+        return {}
+    label = run.windows.label
+    wrong = system.accepted != (label == GENUINE)
+    return {name: Errors(label == own, wrong, run.people) for name, own in _ERRORS_ON.items()}
 
 
 def figures_of(system: System, sample: Sample, run: Run) -> Figures:
@@ -23,7 +32,7 @@ def figures_of(system: System, sample: Sample, run: Run) -> Figures:
     # A spoof detector is often scored on no impostors at all, and is then measured on attacks.
     meets_impostors = not system.undecided[places[IMPOSTOR]].all()
     against = IMPOSTOR if meets_impostors or not len(places[ATTACK]) else ATTACK
-    figures = _at_threshold(system, sample)
+    figures = _at_threshold(system, sample, run)
     figures["against"] = LABELS[against]
     figures |= _over_thresholds(system, places[GENUINE], places[against], run)
     figures |= _against_attacks(system, sample)
@@ -48,18 +57,12 @@ def _in_own_units(system: System, threshold: float | None) -> float | None:
     return system.direction * threshold
 
 
-def _at_threshold(system: System, sample: Sample) -> Figures:
+def _at_threshold(system: System, sample: Sample, run: Run) -> Figures:
     figures: Figures = {
         "threshold": _in_own_units(system, system.threshold),
         "accepts": "above" if system.direction > 0 else "below",
     }
-    for name, label in (("far", IMPOSTOR), ("frr", GENUINE), ("attack_accept_rate", ATTACK)):
-        places, people = sample.side(label)
-        errors = None
-        if system.accepted is not None:
-            errors = system.accepted[places] != (label == GENUINE)
-        figures |= rate(name, errors, people)
-    return figures
+    return figures | rates(_ERRORS_ON, errors_of(system, run), sample)
 
 
 def _over_thresholds(system: System, genuine: Ints, others: Ints, run: Run) -> Figures:

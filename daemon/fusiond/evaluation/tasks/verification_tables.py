@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from fusiond.evaluation.results import Figures, TextTable
-from fusiond.evaluation.tasks.cells import effort, title, with_interval
+from fusiond.evaluation.sessions import session_cells
+from fusiond.evaluation.tasks.cells import by_group, effort, title, with_interval
 from fusiond.terminal import number, percent
 
 _MOST_COLUMNS = 8
@@ -29,8 +30,7 @@ def text_tables(figures: Figures) -> Iterator[TextTable]:
         rows = [(expert["name"], _thresholds(expert, figures)) for expert in experts]
         yield TextTable.of("Thresholds in each expert's own units, on this table alone", rows)
     if figures.get("groups"):
-        rows = [(name, _group(own[-1])) for name, own in figures["groups"].items()]
-        yield TextTable.of(f"By group, for {title(systems[-1])}", rows)
+        yield by_group("By group", figures, _group)
     if "sessions" in figures:
         yield _sessions(figures["sessions"])
 
@@ -93,7 +93,10 @@ def _thresholds(expert: Figures, figures: Figures) -> dict[str, str]:
 
 
 def _sessions(sessions: Figures) -> TextTable:
-    locks = [f"{seconds:.3g} s" for seconds in sessions["seconds_to_lock"].values()]
-    row = [f"{sessions['impostor_sessions']:,}", percent(sessions["ever_accepted"]), *locks]
-    headers = ["sessions", "ever accepted", "median time to lock", "longest"]
-    return TextTable("Impostors", headers, [row])
+    title = (
+        f"Sessions: {sessions['owner_sessions']:,} with an owner, for "
+        f"{number(sessions['owner_hours'])} hours, and {sessions['impostor_sessions']:,} with an "
+        "intruder"
+    )
+    cells = session_cells(sessions)
+    return TextTable(title, list(cells), [list(cells.values())])
