@@ -61,6 +61,12 @@ class Site:
         self.since_boot += seconds
         self.stopwatch += seconds
 
+    def with_classes(self, row):
+        """On the wire, a posterior that is in its policy's order has to say so."""
+        if "posterior" not in row:
+            return row
+        return row | {"classes": self.config.routes.route_of(row["attempt"]).policy.fusion.classes}
+
     def connect(self, credentials=None):
         return Connection(self, credentials)
 

@@ -126,7 +126,7 @@ def test_a_store_carries_on_with_its_open_windows_lockouts_and_cursors(golden):
         after_the_first = site.connect().ask({"read": {"after": expected["cursor"]}})
         assert_holds(after_the_first["decisions"], stored[1:])
 
-        assert site.connect().tell(*expected["messages"]) == []
+        assert site.connect().tell(*map(site.with_classes, expected["messages"])) == []
         for _ in range(12):
             site.advance(1)
         made = site.decisions()[len(stored) :]

@@ -31,7 +31,9 @@ def test_replay_explain_and_export_agree_with_what_was_decided(seed):
         start, sensor, rows = site.wall - 100, site.connect(), random_rows(random, policy)
         for time, together in groupby(rows, key=lambda row: row["time"]):
             site.advance(start + time - site.wall)
-            assert not sensor.tell(*(row | {"time": site.wall} for row in together))
+            assert not sensor.tell(
+                *(site.with_classes(row) | {"time": site.wall} for row in together)
+            )
         site.advance(10)
         live, folder = site.decisions(), site.config.state_dir
         replayed = rows_from("replay", folder)

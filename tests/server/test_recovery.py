@@ -38,7 +38,9 @@ def test_restarts_at_random_change_no_decision(seed):
         start, sensor = site.wall - 100, site.connect()
         for time, together in groupby(rows, key=lambda row: row["time"]):
             site.advance(start + time - site.wall)
-            assert not tell_in_one_round(sensor, *(row | {"time": site.wall} for row in together))
+            assert not tell_in_one_round(
+                sensor, *(site.with_classes(row) | {"time": site.wall} for row in together)
+            )
             if random.random() < 0.3:
                 site.restart()
                 sensor = site.connect()

@@ -41,7 +41,9 @@ def test_routes_decide_as_they_would_alone_through_restarts(seed):
         sensor = site.connect()
         for time, together in groupby(rows, key=lambda row: row["time"]):
             site.advance(start + time - site.wall)
-            assert not tell_in_one_round(sensor, *(row | {"time": site.wall} for row in together))
+            assert not tell_in_one_round(
+                sensor, *(site.with_classes(row) | {"time": site.wall} for row in together)
+            )
             if random.random() < 0.2:
                 site.restart()
                 sensor = site.connect()
