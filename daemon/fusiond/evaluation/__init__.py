@@ -14,6 +14,7 @@ Public names, by module:
 - people: People
 - report: report
 - results: Questions
+- sessions: session_cells, sessions_of
 - truth: Labelled
 - visitors: Visitors, with_directions
 """

@@ -71,7 +71,9 @@ def evaluate(table: Table, policy: Policy, questions: Questions | None = None) -
 
 def _counts(run: Run, labels: tuple[str, ...], group: Bools) -> Figures:
     windows = run.windows
-    people = windows.count_of("subject", group) or windows.count_of("claim", group)
+    # A group of those claimed may meet every impostor, and the reverse. The fewer are its own.
+    named = (windows.count_of(fact, group) for fact in ("claim", "subject"))
+    people = min(filter(None, named), default=None)
     counts: Figures = {"people": people, "windows": int(group.sum())}
     if labels == LABELS:
         present = np.unique(windows.label[windows.label >= 0]).tolist()

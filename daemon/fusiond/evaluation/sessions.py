@@ -25,6 +25,7 @@ def session_cells(sessions: Figures) -> dict[str, str]:
     return {
         "false lock-outs an hour": number(sessions["false_lockouts_per_hour"]),
         "median time to lock out an intruder": seconds("median"),
+        "mean": seconds("mean"),
         "longest": seconds("longest"),
         "intruders ever accepted": percent(sessions["ever_accepted"]),
         "owners never accepted": percent(sessions["owners_never_accepted"]),
@@ -77,6 +78,7 @@ def _intruders(table: Table, windows: Labelled) -> Figures:
         "ever_accepted": served / count if count else None,
         "seconds_to_lock": {
             "median": float(np.median(seconds)) if count else None,
+            "mean": float(seconds.mean()) if count else None,
             "longest": float(seconds.max()) if count else None,
         },
     }

@@ -16,7 +16,7 @@ docs/training.md describes the method to users.
 | `ceiling`, `thresholds`, `early` | Where to accept |
 | `certify` | The finished policy through the engine, until the ceiling holds |
 | `profiles`, `provenance` | What a model records of its data |
-| `summary` | What to tell the user |
+| `summary`, `staying` | What to tell the user |
 
 Public names, by module:
 

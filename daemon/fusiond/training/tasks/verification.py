@@ -34,11 +34,12 @@ from fusiond.training.profiles import with_profiles
 from fusiond.training.selection import Progress, select
 from fusiond.training.stand_ins import with_stand_ins
 from fusiond.training.starting_policy import classes_of, model_file, starting_policy, states_input
+from fusiond.training.staying import staying_trade
 from fusiond.training.summary import common_notes, listings
 from fusiond.training.tasks.base import Trainer
 from fusiond.training.tasks.verification_notes import notes_on
 from fusiond.training.thresholds import Promise, thresholds_of
-from fusiond.training.trained import Trained
+from fusiond.training.trained import Listing, Trained
 from fusiond.training.training_set import TrainingSet
 
 _FEWEST_ATTEMPTS = 8  # of each label
@@ -83,7 +84,10 @@ class VerificationTrainer(Trainer):
         checks.check_can_accept(outcome == ACCEPT, outcome != UNDECIDED, promise.far)
         return Trained(
             model_file(policy, table, settings),
-            listings(policy, selection, "held-out FRR", _refused),
+            [
+                *listings(policy, selection, "held-out FRR", _refused),
+                *_staying(policy, selection.fits, table, options, progress),
+            ],
             [*notes_on(policy, data), *stand_in_notes, *common_notes(selection)],
         )
 
@@ -197,6 +201,19 @@ def _with_bounds(
     model = with_thresholds(policy.model, bounds.thresholds, stay)
     model = replace(model, looks=bounds.looks, far=promise.far, confidence=promise.confidence)
     return replace(policy, model=model)
+
+
+def _staying(
+    policy: Policy, fits: list[Fitted], table: Table, options: Options, progress: Progress
+) -> list[Listing]:
+    def thresholds_for(rate: float) -> Floats:
+        promise = Promise(rate, options.confidence)
+        return _safe_bounds(fits, table, promise, False, lambda _: None).thresholds
+
+    if policy.window.kind != "sliding":
+        return []
+    progress("trying rates for staying")
+    return [staying_trade(policy, table, options.stay_far, thresholds_for)]
 
 
 def _safe_bounds(
