@@ -77,6 +77,7 @@ class Delivery(threading.Thread):
         self._acked = 0  # the highest seq acknowledged
         self._sent = 0  # how many of `_unacked` are out on this connection
         self._delay_ends = 0.0
+        self._replies_can_wait = False  # until then too, which saves waking for each ack
         self._hurried = False  # somebody awaits the rows published so far
         self._held_back = ""  # why the daemon last did so
         self._disowned = False
@@ -170,7 +171,8 @@ class Delivery(threading.Thread):
         if not self._link.ready or now < self._resume_at:
             return
         self._resume_at = 0.0
-        if now >= self._next_heartbeat:
+        has_heartbeat = now >= self._next_heartbeat
+        if has_heartbeat:
             self._next_heartbeat = now + self._heartbeat_seconds
             self._link.ping(expert=self._shared["expert"])
             self._awaiting_since = self._awaiting_since or now
@@ -180,6 +182,8 @@ class Delivery(threading.Thread):
             self._send_message(self._message(self._unacked[self._sent]))
         if self._may_send() and self._has_work(now):
             self._send_new(now)
+        if has_heartbeat:
+            self._replies_can_wait = False  # a pong that is read late tells the time badly
 
     def _send_new(self, now: float) -> None:
         # The flags are lowered first, so that one raised for a later row is never lost.
@@ -187,6 +191,7 @@ class Delivery(threading.Thread):
         urgent = self.urgent
         self._hurried = self.urgent = False
         is_patient = not hurried and not urgent and bool(self.cadence.delay_seconds)
+        self._replies_can_wait = is_patient and not self._waiting
         while self._waiting or self.rows:
             if not self._may_send():
                 self._hurried |= hurried
@@ -195,6 +200,7 @@ class Delivery(threading.Thread):
             self._send_next_block(is_patient)
             self._delay_ends = now + self.cadence.delay_seconds
             is_patient &= not self.urgent
+            self._replies_can_wait &= is_patient
         if hurried and self._unacked:
             self._link.ping()  # which has the daemon commit at once
 
@@ -287,7 +293,8 @@ class Delivery(threading.Thread):
         if self._awaiting_since is not None:
             until = min(until, self._awaiting_since + self._link.patience)
         poller = zmq.Poller()
-        poller.register(self._link.socket, zmq.POLLIN)
+        if not (self.asleep and self.dozing and self._replies_can_wait):
+            poller.register(self._link.socket, zmq.POLLIN)
         poller.register(self._bell.fileno(), zmq.POLLIN)
         seconds = min(max(until - now, 0), self._heartbeat_seconds)
         ready = dict(poller.poll(int(seconds * 1000) + 1))
