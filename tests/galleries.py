@@ -83,6 +83,11 @@ def trained(table, far=0.05, **options):
     return train(table, Settings(), Options(far=far, **options)).file.policy
 
 
+def trained_unguarded(table, far=0.05, **options):
+    """With no guards against a stolen factor, which would hide a fault in the first ceiling."""
+    return trained(table, far, stolen_far=None, **options)
+
+
 def accepted(policy, table):
     """The share of its windows."""
     return float((decide(policy, table.batch).outcome == ACCEPT).mean())

@@ -38,8 +38,9 @@ from fusiond.policy.rules import TIE
 from fusiond.policy.schema import Expert, Policy
 from fusiond.policy.strict import require
 from fusiond.policy.tasks import VERIFICATION
+from fusiond.policy.weaknesses import factors_of
 from fusiond.tables.table import Table
-from fusiond.training.options import DEFAULT_FAR, Options
+from fusiond.training.options import DEFAULT_FAR, DEFAULT_STOLEN_FAR, Options
 from fusiond.training.train import train
 from fusiond_client.labels import genuine_place
 
@@ -211,6 +212,8 @@ class TrainedFusion(_Fusing):
     `combiner` is a name from docs/training.md, or None to choose by cross-validation. With two
     classes, `far` is a ceiling for `predict`. `liveness` names columns, and needs `attack` in
     `fit`. `genuine` is the class to accept, where the names of the two leave that in doubt.
+    `stolen_far` is the ceiling for somebody who has one factor, or None to do without. Each of
+    `factors` names columns that measure one trait.
 
     After fitting, `combiner_` is the combiner that was chosen, and `notes_` lists what the model
     promises and what that assumes.
@@ -229,6 +232,8 @@ class TrainedFusion(_Fusing):
         min_experts: int | None = None,
         liveness: Sequence[str] = (),
         genuine: object = None,
+        stolen_far: float | None = DEFAULT_STOLEN_FAR,
+        factors: Sequence[Sequence[str]] = (),
     ) -> None:
         self.combiner = combiner
         self.far = far
@@ -236,6 +241,8 @@ class TrainedFusion(_Fusing):
         self.min_experts = min_experts
         self.liveness = liveness
         self.genuine = genuine
+        self.stolen_far = stolen_far
+        self.factors = factors
 
     def fit(
         self,
@@ -274,8 +281,11 @@ class TrainedFusion(_Fusing):
     def _options(self) -> Options:
         liveness = [self.liveness] if isinstance(self.liveness, str) else self.liveness
         require(np.ndim(liveness) == 1, "liveness must be a list of column names")
+        require(all(np.ndim(own) == 1 for own in self.factors), "each factor lists column names")
         return Options(
             far=_plain(self.far),
+            stolen_far=_plain(self.stolen_far),
+            factors=tuple(tuple(map(str, factor)) for factor in self.factors),
             confidence=_plain(self.confidence),
             min_experts=_plain(self.min_experts),
             liveness=tuple(map(str, liveness)),
@@ -327,6 +337,8 @@ class TrainedFusion(_Fusing):
             min_experts=policy.fusion.min_experts,
             liveness=tuple(name for name, role in roles.items() if role == "liveness"),
             genuine=genuine,
+            stolen_far=policy.model.factors.stolen_far if policy.model.factors else None,
+            factors=factors_of(policy),
         )
         if policy.fusion.classes == VERIFICATION:
             loaded.classes_ = np.unique(np.asarray(classes))

@@ -76,7 +76,7 @@ def two_classes(genuine, other):
 )
 def test_the_ceiling_bounds_the_class_that_is_not_genuine(genuine, other, named):
     X, y = two_classes(genuine, other)
-    fusion = TrainedFusion("linear", far=0.02, genuine=named).fit(X, y)
+    fusion = TrainedFusion("linear", far=0.02, genuine=named, stolen_far=None).fit(X, y)
     said = fusion.predict(X)
     assert (said[y == other] == genuine).mean() <= 0.02
     assert (said[y == genuine] == genuine).mean() > 0.5

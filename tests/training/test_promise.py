@@ -261,7 +261,7 @@ def test_rubbish_from_a_matcher_with_a_negative_weight_opens_nothing():
     random = np.random.default_rng(0)
     scores = crowd.scores(random) / 3 + random.normal(size=(3_400, 1, 1))
     scores[: crowd.genuine] += [1.5, 0.3]
-    policy = policy_for(table_of(scores, crowd.labels))
+    policy = policy_for(table_of(scores, crowd.labels), stolen_far=None)
     assert policy.model.not_monotonic_in == [1]
     new = table_of(np.array([[[1.5, 0.0]], [[0.0, -999.0]]]), ["genuine", "impostor"])
     assert accepted(policy, new).tolist() == [True, False]

@@ -108,7 +108,7 @@ def test_a_rate_that_only_claims_support_trains_those_and_says_so(tmp_path):
     [
         (MEMBERS, ["--far", 0.0001], "--far 0.026 for searches, and --far 0.00087 for claims"),
         (MEMBERS[: 20 * 16], [], "16 usable visits by 4 people"),
-        (MEMBERS[::10], [], "send two or more"),
+        (MEMBERS[::10], [], "three or more candidates"),
         ([row | {"subject": "x" + row["subject"]} for row in MEMBERS], [], "spells each"),
         ([row | {"subject": "", "label": "genuine"} for row in MEMBERS], [], "subject column"),
         ([row | {"label": "impostor"} for row in MEMBERS], [], "on their own list"),

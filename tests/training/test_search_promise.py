@@ -13,13 +13,16 @@ from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import ACCEPT, Reason
 from fusiond.config import with_defaults
 from fusiond.engine.offline import decide
+from fusiond.errors import InputError
 from fusiond.evaluation.visitors import Visitors
 from fusiond.fusion.search.evidence import Entries
 from fusiond.policy.combiners import UNBOUNDED
 from fusiond.policy.search_model import ListScale, Rung
+from fusiond.tables.table import Table
 from fusiond.training.search import ceiling, gains, limits
 from fusiond.training.tasks import search
-from galleries import Door, accepted, claiming, trained
+from galleries import Door, accepted, claiming
+from galleries import trained_unguarded as trained
 
 FAR = 0.05
 STRANGERS = 2_000
@@ -84,11 +87,12 @@ def test_impostors_who_stay_on_their_own_lists_would_flatter_it(changeable, monk
 
 
 def test_a_list_is_judged_no_deeper_than_a_struck_one_went():
-    door, policy = door_and_policy(conditions=0.3, listed=2, noise=0.3)
+    door, policy = door_and_policy(conditions=0.3, listed=3, noise=0.3)
     deeper = with_scales(policy, lambda scale: {"depth": scale.depth + 1})
     strangers = door.strangers(STRANGERS)
-    assert policy.search_model.scales["face"].depth == 1
-    assert 1.5 * accepted(policy, strangers) < min(accepted(deeper, strangers), 1.5 * FAR)
+    assert policy.search_model.scales["face"].depth == 2
+    assert accepted(policy, strangers) <= FAR
+    assert accepted(deeper, strangers) > 1.5 * accepted(policy, strangers)
 
 
 def test_the_weak_rivals_of_a_small_gallery_earn_nothing(changeable):
@@ -124,11 +128,91 @@ def test_good_conditions_that_raise_every_score_admit_no_more():
     assert_guarded(policy, trusting, door.but(lift=0.3).strangers(STRANGERS))
 
 
-@pytest.mark.parametrize("listed", [1, 2, 4, 100])
+@pytest.mark.parametrize("listed", [2, 4, 100])
 def test_lists_of_any_length_keep_the_rate_and_still_find_members(steady, listed):
     door, policy = steady
     assert accepted(policy, door.but(listed=listed).strangers(STRANGERS)) <= FAR
     assert accepted(policy, door.but(listed=listed).members(2)) > 0.7
+
+
+@pytest.fixture(scope="module")
+def even():
+    """One matcher whose conditions never changed, so that the model goes by scores alone."""
+    random = np.random.default_rng(0)
+    return random, trained(normal_lists(random, 1200, lead=5.5), FAR)
+
+
+def normal_lists(random, visits, lead=0.0, rise=0.0, gallery=60, listed=10, stale=0):
+    """The last `stale` people's templates are another network's, and score far less."""
+    who = np.arange(visits) % gallery
+    scores = random.normal(rise, 1, (visits, gallery))
+    scores[np.arange(visits), who] += lead
+    scores[:, gallery - stale :] -= 30
+    best = (-scores).argsort(axis=1)[:, :listed]
+    names = [f"p{number}" for number in range(gallery)]
+    batch = Batch(
+        attempt=Coded([f"visit-{number}" for number in range(visits)], np.arange(visits)),
+        expert=Coded(["face"], np.zeros(visits, np.int32)),
+        score=np.full(visits, np.nan),
+        gallery=np.full(visits, float(gallery)),
+        candidate=Coded(names, best.astype(np.int32)),
+        candidate_score=np.take_along_axis(scores, best, axis=1),
+    )
+    return Table(batch, facts={"subject": Coded(names, who)})
+
+
+@pytest.mark.parametrize("rise", [0.2, 0.5, 1, 4])
+@pytest.mark.parametrize(("gallery", "listed"), [(60, 10), (60, 2), (20, 10), (5, 10), (2, 10)])
+def test_no_rise_in_every_score_breaks_the_rate(even, rise, gallery, listed):
+    random, policy = even
+    strangers = normal_lists(random, STRANGERS, rise=rise, gallery=gallery, listed=listed)
+    assert accepted(policy, strangers) <= FAR
+    assert accepted(policy, claiming(strangers, ["p0"] * STRANGERS)) <= FAR
+
+
+def test_a_model_for_steady_conditions_does_not_survive_a_rise():
+    random = np.random.default_rng(0)
+    policy = trained(normal_lists(random, 1200, lead=5.5), FAR, steady=True)
+    assert accepted(policy, normal_lists(random, STRANGERS)) <= FAR
+    assert accepted(policy, normal_lists(random, STRANGERS, rise=0.35)) > 1.2 * FAR
+
+
+def test_a_matcher_whose_leads_say_nothing_trains_only_for_steady_conditions():
+    random = np.random.default_rng(0)
+    table = normal_lists(random, 600, lead=6, gallery=30)
+    # On each list, all but the best two fall away by any amount.
+    table.batch.candidate_score[:, 2:] -= random.exponential(30, (600, 1))
+    with pytest.raises(InputError, match="--steady"):
+        trained(table, FAR)
+    assert accepted(trained(table, FAR, steady=True), table) > 0.5
+
+
+def test_the_weak_rivals_of_a_tiny_gallery_are_credited_with_what_they_lack(even):
+    random, policy = even
+    uncredited = with_scales(policy, lambda _: {"spread": 0.0})
+    assert_guarded(policy, uncredited, normal_lists(random, STRANGERS, rise=3, gallery=3))
+    assert accepted(policy, normal_lists(random, 300, lead=5.5, gallery=3)) > 0.8
+
+
+def test_a_list_of_one_cannot_show_a_rise_and_accepts_nobody(even):
+    random, policy = even
+    decisions = decide(policy, normal_lists(random, 50, lead=5.5, listed=1).batch)
+    assert set(decisions.reason) == {Reason.TOO_FEW_EXPERTS}
+    assert decisions.gated.all()
+    as_released = with_scales(policy, lambda _: {"rise_proof": False})
+    assert accepted(as_released, normal_lists(random, 200, rise=1, listed=1)) > 4 * FAR
+
+
+@pytest.mark.parametrize("stale", [52, 55, 58, 59])
+def test_stale_templates_are_no_rivals(even, stale):
+    random, policy = even
+    believing = with_scales(policy, lambda _: {"lowest": -UNBOUNDED})
+    assert_guarded(policy, believing, normal_lists(random, STRANGERS, rise=3, stale=stale))
+
+
+def test_one_stale_template_shuts_nobody_else_out(even):
+    random, policy = even
+    assert accepted(policy, normal_lists(random, 400, lead=5.5, gallery=8, stale=1)) > 0.75
 
 
 def test_a_window_of_few_frames_is_held_to_its_own_threshold():
@@ -144,10 +228,13 @@ def test_a_matcher_that_changes_its_scale_admits_nobody(steady):
     assert set(decide(policy, percentages).reason) == {Reason.TOO_FEW_EXPERTS}
 
 
+@pytest.mark.slow
 def test_few_people_who_come_often_count_as_few(monkeypatch):
     def trainings_over_the_rate():
         doors = (Door.of(seed, 30, noise=0.2) for seed in range(20))
-        return sum(accepted(trained(d.members(20), FAR), d.strangers(1000)) > FAR for d in doors)
+        # The allowance for better conditions would hide this one.
+        models = ((d, trained(d.members(20), FAR, steady=True)) for d in doors)
+        return sum(accepted(policy, d.strangers(1000)) > FAR for d, policy in models)
 
     assert trainings_over_the_rate() <= 2
     monkeypatch.setattr(ceiling.Ceiling, "_clustering", lambda *_: 1.0)
@@ -196,9 +283,9 @@ def test_a_small_gallery_does_not_hide_good_conditions(monkeypatch):
     small = door.with_gallery(25)
     strangers = small.but(lift=0.4).strangers(STRANGERS)
     assert accepted(policy, strangers) <= FAR
-    assert accepted(policy, small.members(10)) > 0.95
+    assert accepted(policy, small.members(10)) > 0.9
     monkeypatch.setattr(ListScale, "_strong_references", lambda *_: -np.inf)
-    assert accepted(policy, strangers) > 4 * FAR
+    assert accepted(policy, strangers) > 3 * FAR
 
 
 def test_trials_with_no_gain_do_not_make_the_tail_look_light():

@@ -95,7 +95,7 @@ def test_plain_regression_is_chosen_where_it_is_clearly_better(trained):
         shared, genuine = random.normal(0, 3), number % 3 == 0
         signal = shared + 2 * genuine + random.normal(0, 0.3)
         rows.append({"label": int(genuine), "a": signal, "b": shared + 0.3 * genuine})
-    assert "Under linear" in trained(rows, "--far", 0.02).output
+    assert "Under linear" in trained(rows, "--far", 0.02, "--factor", "a,b").output
 
 
 def test_the_ceiling_holds_with_early_looks_and_other_counts_and_sets(trained):

@@ -41,6 +41,7 @@ def command(config_path: Path) -> None:
 def _describe(route: "Route", alone: bool) -> list[str]:
     from fusiond.policy.rules import RULES
     from fusiond.policy.tasks import Identification
+    from fusiond.policy.weaknesses import weaknesses
 
     policy = route.policy
     fusion = policy.fusion
@@ -64,6 +65,7 @@ def _describe(route: "Route", alone: bool) -> list[str]:
         lines.append("model:     judges claims, and leaves a search not_trained")
     elif policy.largest_gallery:
         lines.append(f"model:     searches galleries of up to {policy.largest_gallery:,}")
+    lines += [f"warning:   {weakness}" for weakness in weaknesses(policy)]
     weights = set(policy.weights[policy.has_role["matcher"]])
     if len(weights) > 1 and not RULES[fusion.rule].weighted:
         lines.append(f"note:      the {fusion.rule} rule does not use the experts' weights")

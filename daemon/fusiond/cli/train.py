@@ -8,12 +8,36 @@ from fusiond.tables.request import TableFiles
 from fusiond.text import printable
 
 
+def _rate_or_off(context: click.Context, option: click.Parameter, value: Any) -> float | None:
+    return None if value.lower() == "off" else RATE.convert(value, option, context)
+
+
+def _lists(_: click.Context, __: click.Parameter, values: list[str]) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(name.strip() for name in value.split(",")) for value in values)
+
+
 @click.command("train")
 @table_options
 @config_option()
 @policy_option
 @click.option("-o", "--output", type=FILE, required=True, help="The model file to write.")
 @click.option("--far", type=RATE, help="The false-accept rate to stay under.  [default: 0.001]")
+@click.option(
+    "--stolen-far",
+    default="0.1",
+    show_default=True,
+    metavar="RATE|off",
+    callback=_rate_or_off,
+    help="The rate for somebody who has one factor of a member's.",
+)
+@click.option(
+    "--factor",
+    "factors",
+    multiple=True,
+    metavar="EXPERT,EXPERT",
+    callback=_lists,
+    help="Matchers of one trait.  [default: each is a factor]",
+)
 @click.option(
     "--confidence",
     type=click.FloatRange(0.6, 0.999),
@@ -27,6 +51,7 @@ from fusiond.text import printable
     "--shadow", "shadows", multiple=True, metavar="EXPERT", help="One to record, not fuse."
 )
 @click.option("--early", is_flag=True, help="Decide as soon as the evidence is decisive.")
+@click.option("--steady", is_flag=True, help="Search: conditions will never be better than these.")
 @click.option("--stay-far", type=RATE, help="Sliding: a looser rate for staying accepted.")
 @click.option("--combiner", help="By name.  [default: chosen by cross-validation]")
 @click.option("--pool", help="By name.  [default: chosen by cross-validation]")

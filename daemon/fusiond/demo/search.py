@@ -50,7 +50,9 @@ def run_search(screen: Console) -> None:
         f"{len(_STRANGERS)} are strangers. Training on {len(recorded)} visits by members, to admit "
         f"at most {percent(_FAR)} of strangers...\n"
     )
-    trained = train(_table(members, recorded), Settings(), Options(far=_FAR))
+    # The experts all hear one voice, and every utterance was recorded in the same conditions.
+    options = Options(far=_FAR, factors=(tuple(script.EXPERTS),), steady=True)
+    trained = train(_table(members, recorded), Settings(), options)
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.json"
         write_model(trained.file, model)

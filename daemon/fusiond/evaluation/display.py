@@ -6,6 +6,7 @@ from fusiond.evaluation.comparison import comparison_lines, comparison_table
 from fusiond.evaluation.groups import worst_groups_table
 from fusiond.evaluation.results import Figures, TextTable
 from fusiond.evaluation.tasks import evaluator_for
+from fusiond.evaluation.tasks.cells import with_interval
 from fusiond.terminal import percent
 
 _PEOPLE = {
@@ -42,6 +43,12 @@ def text_tables(figures: Figures) -> Iterator[TextTable]:
     if "comparison" in figures:
         yield comparison_table(figures["comparison"])
     yield from evaluator_for(figures["task"]).text_tables(figures)
+    if figures["stolen"]:
+        rows = [
+            (", ".join(own["factor"]), {"accepted": with_interval(own, "accepted")})
+            for own in figures["stolen"]
+        ]
+        yield TextTable.of("Impostors with one factor of a member's, with 95% intervals", rows)
     if figures.get("worst_groups"):
         yield worst_groups_table(figures["worst_groups"])
 

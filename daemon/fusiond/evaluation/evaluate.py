@@ -11,6 +11,7 @@ from fusiond.evaluation.groups import groups_by, worst_groups
 from fusiond.evaluation.labels import labelled
 from fusiond.evaluation.people import People
 from fusiond.evaluation.results import Evaluation, Figures, Questions, Sample
+from fusiond.evaluation.stolen import stolen_factors
 from fusiond.evaluation.tasks import Run, evaluator_for
 from fusiond.evaluation.truth import LABELS, Labelled
 from fusiond.fusion.pooling import pool
@@ -65,6 +66,8 @@ def evaluate(table: Table, policy: Policy, questions: Questions | None = None) -
         figures["groups"] = {name: measured(own) for name, own in groups.items()}
         figures["group_counts"] = {name: _counts(run, names, own) for name, own in groups.items()}
         figures["worst_groups"] = worst_groups(groups, errors)
+    cast = evaluator.cast(run)
+    figures["stolen"] = stolen_factors(policy, cast) if cast else []
     figures |= evaluator.overall(systems, run)
     return Evaluation(policy, windows.label, systems, figures, windows.decisions, errors)
 

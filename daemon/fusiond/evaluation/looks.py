@@ -5,9 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusiond.columns.arrays import ranks_within
+from fusiond.columns.arrays import Bools, ranks_within
+from fusiond.columns.decisions import ACCEPT
+from fusiond.fusion.judge import judge
 from fusiond.fusion.rows import Rows
 from fusiond.policy.schema import Policy
+
+
+def accepted_at_any_moment(policy: Policy, rows: Rows) -> Bools:
+    """Which windows are accepted, at a look or at their end."""
+    accepted: Bools = judge(policy, rows).outcome == ACCEPT
+    for look, so_far in at_each_look(policy, rows):
+        accepted |= judge(policy, so_far, look).outcome == ACCEPT
+    return accepted
 
 
 def at_each_look(policy: Policy, rows: Rows) -> Iterator[tuple[int, Rows]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusiond.columns.arrays import Bools, Floats
+from fusiond.fusion.floors import raised, under_a_floor
 from fusiond.fusion.pooling import Pooled
 from fusiond.policy.combiners import log_posteriors
 from fusiond.policy.model import Model
@@ -65,7 +66,29 @@ def _by_model(policy: Policy, model: Model, pooled: Pooled, look: int | None) ->
         reject_below = early.reject_below
     scores = np.exp(log_posteriors(scored.logits))
     finding = policy.task.finding(scores, scored.logits)
+    if not policy.task.needs_posteriors:
+        shortfall = np.where(under_a_floor(policy, pooled), 0.0, -np.inf)
+        for short in short_of_guards(policy, model, pooled).values():
+            shortfall = np.maximum(shortfall, short)
+        threshold = raised(threshold, finding.llr, shortfall)
+        stay = raised(stay, finding.llr, shortfall)
     return Combined(scores, finding, threshold, stay, reject_below=reject_below)
+
+
+def short_of_guards(policy: Policy, model: Model, pooled: Pooled) -> dict[tuple[str, ...], Floats]:
+    """For each factor: by how much the other matchers fall short of their guard in each window."""
+    if model.factors is None or model.factors.stolen_far is None:
+        return {}
+    found = {}
+    for factor in model.factors.matchers:
+        stolen = np.array([name in factor for name in policy.names])
+        others = pooled.present & ~stolen[:, None]
+        scored = model.of_guards.score(pooled.evidence, others)
+        needed, _ = model.of_guards.thresholds(scored.stage, pooled.kept.count, others)
+        found[factor] = np.where(
+            pooled.present[stolen].any(0), needed - scored.logits[:, 0], -np.inf
+        )
+    return found
 
 
 def _by_rule(policy: Policy, pooled: Pooled) -> Floats:

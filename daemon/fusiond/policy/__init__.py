@@ -5,6 +5,7 @@ Public names, by module:
 - combiners: Cells, Form, Network, Product, Sum, UNBOUNDED, Vector, bins_of, evidence_of,
   log_posteriors
 - conversion: convert
+- factors: Factors
 - lockout: Lockout, in_force
 - model: Liveness, Look, Model, Scale, Stage
 - model_file: ModelFile, read_model, write_model
@@ -13,9 +14,11 @@ Public names, by module:
 - routes: Route, Routes, UNROUTED
 - rules: Opinions, RULES, SHARED_FLOOR, TIE, exceeds
 - schema: Expert, Fusion, Policy, Role, Window
-- search_model: Limits, ListScale, Look, Rung, SearchModel, first_places, level, references
+- search_model: Guard, Limits, ListScale, Look, Rung, SearchModel, first_places, level,
+  normal_score, references
 - strict: Section, require
 - tasks: Finding, Identification, Search, VERIFICATION, Verification
 - tasks.base: leader
 - tasks.identification: refuse_verdict_words
+- weaknesses: factors_of, weaknesses
 """

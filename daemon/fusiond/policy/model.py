@@ -4,6 +4,7 @@
 2. The experts that are present pick a `Stage`, whose form combines their evidence into logits.
 3. `Liveness`, if there is any, can pull those down and never up.
 4. The window's frame counts pick a level, and the stage has a threshold for each level.
+5. With `Factors`, the experts that are left without each one must pass a guard, a stage of its own.
 
 Evidence has the shape (experts, windows, k), where k is 1 in verification and the number of classes
 in identification. Models are stored, so a new field must default to the behaviour without it.
@@ -21,6 +22,7 @@ from msgspec.structs import replace
 
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.policy.combiners import UNBOUNDED, Finite, Form, Vector
+from fusiond.policy.factors import Factors
 from fusiond.policy.profile import Profile
 from fusiond.policy.strict import Section, require
 
@@ -147,24 +149,32 @@ class Model(Section, frozen=True, dict=True):
     profiles: dict[str, Profile] = field(default_factory=dict)
     far: _Share | None = None
     confidence: _Share = 0.95
+    factors: Factors | None = None
+    guards: tuple[Stage, ...] = ()
 
     def check(self, experts: int, k: int) -> None:
         """Raise InputError unless it fits a policy of so many experts, with evidence of width k."""
         require(all(len(level) == experts for level in self.levels), "levels of the wrong size")
         require((np.diff(self.frames, axis=0) >= 0).all(), "levels must rise")
-        parts: list[Stage | Liveness] = list(self.stages)
+        parts: list[Stage | Liveness] = [*self.stages, *self.guards]
         if self.liveness:
             parts.append(self.liveness)
         for part in parts:
             known = all(e < experts and self.uses[e] for e in part.experts)
             require(part.experts and known, "a stage names an unknown expert")
             part.form.check(len(part.experts), k)
-        for stage in self.stages:
+        for stage in (*self.stages, *self.guards):
             sizes = {len(stage.thresholds), len(stage.stay_thresholds)}
             require(sizes <= {0, len(self.levels)}, "a stage needs a threshold for each level")
         at = [look.level for look in self.looks]
         require(_ascends([*at, len(self.levels)]), "looks out of order")
-        require(k == 1 or not (self.liveness or self.scales or at), "not an identification model")
+        verifies = self.liveness or self.scales or at or self.factors
+        require(k == 1 or not verifies, "not an identification model")
+
+    @cached_property
+    def of_guards(self) -> "Model":
+        """The same, with its guards for its stages."""
+        return replace(self, stages=self.guards, guards=())
 
     def with_unused(self, experts: int) -> "Model":
         """For a policy that has so many more experts after the model's own."""

@@ -98,7 +98,9 @@ class ModelFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
             # A liveness expert outside the model keeps a threshold of its own.
             unused = key in _UNUSED and not (section.get("role") == "liveness" and own)
             same_pool = key == "pool" and not own and value == self.policy.fusion.pool
-            if self.leaves_open(key) or (key == "version" and not own):
+            # A vendor's threshold can only refuse more.
+            is_floor = key == "threshold" and self._takes_a_floor(section) and not tried
+            if self.leaves_open(key) or (key == "version" and not own) or is_floor:
                 section[key] = value
             elif tried and (unused or key == "pool" or value == "shadow"):
                 continue
@@ -106,6 +108,9 @@ class ModelFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
                 has = "takes its place" if unused or own is None else f"has {own!r}"
                 raise InputError(f"{where}.{key} contradicts the model, which {has}: remove it")
         return section
+
+    def _takes_a_floor(self, section: dict[str, Any]) -> bool:
+        return section.get("role") == "matcher" and section["input"] != "probability"
 
 
 def _checksum(content: object) -> str:

@@ -163,6 +163,8 @@ class Policy(Section, frozen=True, dict=True):
             self._check_model(self.model)
         if self.search_model:
             self._check_search_model(self.search_model)
+        if self.trained and self.trained.factors:
+            self.trained.factors.check(n for n, e in self.experts.items() if e.role == "matcher")
         for place, name in enumerate(self.names):
             self._check_expert(place, name)
         matchers = int(self.has_role["matcher"].sum())

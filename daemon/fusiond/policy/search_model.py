@@ -6,6 +6,7 @@
    add up over matchers.
 3. `Limits` say what total a person must pass, for a claim and for a search of each size.
 4. An early `Look` asks for a margin on top of that.
+5. With `Factors`, the gain without each one must pass a `Guard`.
 
 Scores here always rise with likeness, so a distance has its sign turned first.
 docs/search-training.md gives the reason for each step.
@@ -13,6 +14,7 @@ docs/search-training.md gives the reason for each step.
 
 from functools import cached_property
 from itertools import pairwise
+from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
@@ -20,6 +22,7 @@ from msgspec import Meta, field
 
 from fusiond.columns.arrays import Bools, Floats, Ints, widened
 from fusiond.policy.combiners import UNBOUNDED, Finite
+from fusiond.policy.factors import Factors
 from fusiond.policy.profile import Profile
 from fusiond.policy.strict import Section, require
 from fusiond_client.wire import MAX_CANDIDATES, MAX_GALLERY
@@ -52,13 +55,29 @@ def references(scores: Floats, depth: Ints) -> Floats:
     return found
 
 
+def normal_score(place: Floats | float, gallery: Floats | float) -> Floats:
+    """How many standard deviations above a gallery's mean that place on its list usually is.
+
+    >>> normal_score(np.array([1.0, 2.0, 3.0]), 3).round(2).tolist()
+    [0.87, 0.0, -0.87]
+    """
+    share_below = 1 - (place - 0.375) / (np.maximum(gallery, place) + 0.25)
+    scores: Floats = np.vectorize(NormalDist().inv_cdf, [float])(share_below)
+    return scores
+
+
+def _strength_of_rivals(depth: Ints | int, gallery: Floats | float) -> Floats:
+    """The normal score of the middle one of the first place's rivals."""
+    return normal_score((2 + depth) / 2, gallery)
+
+
 class ListScale(Section, frozen=True):
     """How much evidence a place on one matcher's list is.
 
         llr = slope * (score - level(reference)) + offset
 
     The reference is the mean score of the rivals. A discount of 0 judges the score alone, and one
-    of 1 only its lead over them.
+    of 1 only its lead over them. Past `high`, only the lead counts, whatever the discount.
     """
 
     depth: Annotated[int, Meta(ge=1, le=MAX_CANDIDATES)]  # the places that are used
@@ -72,8 +91,15 @@ class ListScale(Section, frozen=True):
     usual: Finite
     high: Finite
     highest: Finite  # a list with a score above this is not believed
-    few_frames: _Frames  # in a window, as were usual in training
-    many_frames: _Frames
+    few_frames: _Frames  # in a window; fewer were rare in training
+    many_frames: _Frames  # from here on they are trusted in full
+    lowest: Finite = -UNBOUNDED  # a score under this is no comparison, as with a stale template
+    spread: Annotated[float, Meta(ge=0, le=UNBOUNDED)] = (
+        0.0  # of a stranger's scores over a gallery
+    )
+    # Its thresholds hold however far every score rises. For that, `high` is no more than `usual`,
+    # and a list of one, which cannot show a rise, is gated.
+    rise_proof: bool = False
 
     def __post_init__(self) -> None:
         require(self.slope > 0 and self.absent <= 0, "a list's scale must favour high scores")
@@ -109,11 +135,18 @@ class ListScale(Section, frozen=True):
     def _strong_references(self, scores: Floats, gallery: Floats, length: Ints) -> Floats:
         """From just the places that are as strong as those in training, with two rivals at least.
 
-        The weak rivals further down a small gallery's list would hide a rise in every score.
+        The weak rivals further down a small gallery's list would hide a rise in every score. In
+        the smallest galleries even the best are weak, so they are credited with what they lack,
+        and with a little more for being so few.
         """
         depth = np.minimum(np.maximum(self._depth_for(gallery), 3), length)
+        lacking = _strength_of_rivals(self.depth, self.gallery) - _strength_of_rivals(
+            depth, gallery
+        )
+        credit = self.spread * np.maximum(lacking + 1 / np.maximum(depth, 1), 0)
         # A deeper place takes the reference of the last of those, which is the highest.
-        return np.fmax.accumulate(references(scores, depth), axis=1)
+        strong: Floats = np.fmax.accumulate(references(scores, depth), axis=1) + credit[:, None]
+        return strong
 
     def ratios_at(self, scores: Floats, reference: Floats | float) -> Floats:
         taken = level(reference, self.discount, self.usual, self.high)
@@ -133,8 +166,8 @@ class ListScale(Section, frozen=True):
 def level(reference: Floats | float, discount: float, usual: float, high: float) -> Floats:
     """What is taken off a score.
 
-    Good conditions raise every score, a stranger's too. So a rise past what training saw is taken
-    off in full, and as it goes on, so is the part from `usual` to `high` that had been let off.
+    Good conditions raise every score, a stranger's too. So a rise past `high` is taken off in
+    full, and as it goes on, so is any part from `usual` to `high` that had been let off.
     """
     beyond = np.maximum(reference - high, 0)
     let_off = (1 - discount) * np.minimum(beyond, high - usual)
@@ -149,6 +182,13 @@ class Rung(Section, frozen=True):
     threshold: Finite
 
 
+class Guard(Section, frozen=True):
+    """A threshold on a person's gain from just these matchers."""
+
+    experts: tuple[str, ...]
+    threshold: Finite
+
+
 class Limits(Section, frozen=True):
     """Thresholds on a person's total gain, for one kind of window."""
 
@@ -157,6 +197,7 @@ class Limits(Section, frozen=True):
     brief: bool = False  # one of its matchers sent few frames
     claim: Finite | None = None
     search: tuple[Rung, ...] = ()
+    guards: tuple[Guard, ...] = ()
 
     def __post_init__(self) -> None:
         thresholds = [self.claim or 0.0, *(rung.threshold for rung in self.search)]
@@ -190,10 +231,12 @@ class SearchModel(Section, frozen=True, dict=True):
     confidence: _Share
     looks: tuple[Look, ...] = ()
     profiles: dict[str, Profile] = field(default_factory=dict)
+    factors: Factors | None = None
 
     def __post_init__(self) -> None:
         for limits in self.limits:
-            known = set(limits.experts) <= set(self.scales)
+            named = set(limits.experts).union(*(guard.experts for guard in limits.guards))
+            known = named <= set(self.scales)
             require(limits.experts and known, "a threshold names an unknown expert")
         for look in self.looks:
             require(set(look.frames) == set(self.scales), "a look needs a count for each matcher")

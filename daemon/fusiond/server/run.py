@@ -8,6 +8,7 @@ from contextlib import closing
 
 from fusiond.backend.clock import Clock
 from fusiond.config import Config
+from fusiond.policy.weaknesses import weaknesses
 from fusiond.server.daemon import Daemon, log
 from fusiond.server.logs import start_logging
 from fusiond.server.transport.resources import raise_file_limit, use_one_heap
@@ -30,7 +31,7 @@ def serve(load: Callable[[], Config], clock: Clock | None = None) -> None:
             if hangups:
                 # Cleared first, so that a signal during the reload brings another.
                 hangups.clear()
-                _reload(daemon, load)
+                _reload(daemon, lambda: _warn_of_weaknesses(load()))
             systemd.alive()
 
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -38,10 +39,18 @@ def serve(load: Callable[[], Config], clock: Clock | None = None) -> None:
         # The loop makes almost no cycles, and what start-up made need never be looked at again.
         gc.freeze()
         gc.set_threshold(50_000)
+        _warn_of_weaknesses(config)
         log.info("ready on %s with policy %s", ", ".join(config.endpoints), config.routes.hash)
         daemon.run(between_rounds)
         systemd.notify("STOPPING=1")
     log.info("stopped")
+
+
+def _warn_of_weaknesses(config: Config) -> Config:
+    for route in config.routes:
+        for weakness in weaknesses(route.policy):
+            log.warning("policy %s: %s", route.name, weakness)
+    return config
 
 
 def _reload(daemon: Daemon, load: Callable[[], Config]) -> None:

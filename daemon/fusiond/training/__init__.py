@@ -16,11 +16,12 @@ docs/training.md describes the method to users.
 | `ceiling`, `thresholds`, `early` | Where to accept |
 | `certify` | The finished policy through the engine, until the ceiling holds |
 | `profiles`, `provenance` | What a model records of its data |
+| `factors`, `guards` | What the other matchers must pass without each factor |
 | `summary`, `staying` | What to tell the user |
 
 Public names, by module:
 
-- options: DEFAULT_FAR, Options
+- options: DEFAULT_FAR, DEFAULT_STOLEN_FAR, Options
 - summary: summary
 - train: train
 """

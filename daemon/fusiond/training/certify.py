@@ -119,12 +119,12 @@ def decisions_on(policy: Policy, batch: Batch, windows: Labelled, some: Bools) -
     return decisions[place[some[among]]]
 
 
+def stored(thresholds: Floats) -> tuple[float | None, ...]:
+    return tuple(None if np.isnan(value) else value for value in thresholds.tolist())
+
+
 def with_thresholds(model: Model, accept: Floats, stay: Floats | None = None) -> Model:
     """Each is stages by levels, with NaN where there is none."""
-
-    def stored(thresholds: Floats) -> tuple[float | None, ...]:
-        return tuple(None if np.isnan(value) else value for value in thresholds.tolist())
-
     stages = []
     for number, stage in enumerate(model.stages):
         staying = () if stay is None else stored(stay[number])

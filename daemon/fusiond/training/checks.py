@@ -13,7 +13,7 @@ from fusiond.evaluation.people import People
 from fusiond.policy.schema import Policy
 from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed
 
-_LEAST_ACCEPTED = 0.05  # of the windows that should be
+LEAST_ACCEPTED = 0.05  # of the windows that should be
 
 # For a search by few people. More visits by the same ones show nothing new about strangers.
 HOUSEHOLD_ADVICE = (
@@ -67,7 +67,7 @@ def check_liveness_points_up(policy: Policy, windows: Labelled, live: Bools) -> 
 
 def check_can_accept(accepted: Bools, decided: Bools, far: float | None) -> None:
     """Given the windows that should be accepted. A model that accepts nobody keeps any ceiling."""
-    if accepted.mean() > _LEAST_ACCEPTED:
+    if accepted.mean() > LEAST_ACCEPTED:
         return
     if not decided.any():
         advice = "too few windows have the needed experts: raise --far, or lower --min-experts"

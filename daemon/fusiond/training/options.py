@@ -9,6 +9,7 @@ from fusiond.policy.strict import require
 from fusiond.training.combiners import COMBINERS
 
 DEFAULT_FAR = 0.001
+DEFAULT_STOLEN_FAR = 0.1
 
 
 @dataclass(frozen=True)
@@ -17,17 +18,21 @@ class Options:
 
     far: float | None = None  # DEFAULT_FAR in verification, and no ceiling in identification
     stay_far: float | None = None
+    stolen_far: float | None = DEFAULT_STOLEN_FAR  # None does without the guard
+    factors: tuple[tuple[str, ...], ...] = ()  # each names matchers of one trait
     confidence: float = 0.95
     min_experts: int | None = None
     liveness: tuple[str, ...] = ()
     shadows: tuple[str, ...] = ()
     early: bool = False
+    steady: bool = False  # in a search: the conditions will never be better than in the table
     combiner: str | None = None
     pool: str | None = None
 
     def __post_init__(self) -> None:
         _check_rate("far", self.far)
         _check_rate("stay_far", self.stay_far)
+        _check_rate("stolen_far", self.stolen_far)
         require(
             _is_number(self.confidence) and 0.6 <= self.confidence <= 0.999,
             f"confidence must be from 0.6 to 0.999, not {self.confidence!r}",

@@ -5,6 +5,7 @@ from dataclasses import replace
 from threadpoolctl import threadpool_limits
 
 from fusiond.config import Settings
+from fusiond.errors import InputError
 from fusiond.tables.table import Table
 from fusiond.training.options import Options
 from fusiond.training.provenance import with_provenance
@@ -18,6 +19,8 @@ def train(
 ) -> Trained:
     """Raises InputError, naming the cause, if the table cannot support a safe and useful model."""
     trainer = next(trainer for trainer in TRAINERS if trainer.suits(table, settings))
+    if options.steady and table.batch.gallery is None:
+        raise InputError("--steady is for a table of candidates")
     # One thread is quicker on arrays this narrow, and rounds the same on every run.
     with threadpool_limits(1):
         trained = trainer.train(table, settings, options, progress)

@@ -10,6 +10,7 @@ from fusiond.columns.decisions import Decisions
 from fusiond.evaluation.people import People
 from fusiond.evaluation.plots import Plot
 from fusiond.evaluation.results import Errors, Evaluation, Figures, Questions, Sample, TextTable
+from fusiond.evaluation.stolen import Cast
 from fusiond.evaluation.systems import System, of_verdicts
 from fusiond.evaluation.truth import Labelled
 from fusiond.fusion.pooling import Pooled
@@ -69,6 +70,10 @@ class Evaluator(ABC):
     @abstractmethod
     def overall(self, systems: list[System], run: Run) -> Figures:
         """The figures that belong to no one system."""
+
+    def cast(self, run: Run) -> Cast | None:
+        """Who can stand for somebody with a stolen factor, if the task knows of impostors."""
+        return None
 
     def people(self, windows: Labelled) -> Figures:
         """How many took part. A count is None where the table does not say."""

@@ -17,12 +17,13 @@ from fusiond.evaluation import plots
 from fusiond.evaluation.measures import Curve
 from fusiond.evaluation.people import People
 from fusiond.evaluation.results import Errors, Evaluation, Figures, Sample, TextTable, rates
+from fusiond.evaluation.stolen import Cast
 from fusiond.evaluation.systems import System
 from fusiond.evaluation.tasks.base import Evaluator, Run
 from fusiond.evaluation.tasks.cells import by_group, effort, title, with_interval
 from fusiond.evaluation.tasks.search_systems import Searcher, matchers_alone, the_policy
 from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR, LABELS
-from fusiond.evaluation.visitors import search_labels
+from fusiond.evaluation.visitors import Visitors, search_labels
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
 from fusiond.terminal import percent
@@ -106,6 +107,14 @@ class SearchEvaluator(Evaluator):
             },
             "claims": int(((windows.claim >= 0) & (run.windows.label >= 0)).sum()),
         }
+
+    def cast(self, run: Run) -> Cast:
+        rows = run.windows.rows
+        visitors = Visitors.of(run.policy, run.table, run.windows)
+        thieves = visitors.stranger if visitors.stranger.any() else visitors.members
+        owners = visitors.members & (run.windows.label == GENUINE)
+        people = People(visitors.person, visitors.person, visitors.visit)
+        return Cast(thieves, visitors.struck(run.policy, rows), owners, rows, people)
 
     def notes(self, systems: list[System], run: Run) -> list[str]:
         assert isinstance(systems[-1], Searcher)

@@ -7,7 +7,7 @@ import numpy as np
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.columns.decisions import ACCEPT, UNDECIDED, Reason, Verdicts
 from fusiond.engine.offline import rows_at
-from fusiond.evaluation.looks import at_each_look
+from fusiond.evaluation.looks import accepted_at_any_moment
 from fusiond.evaluation.systems import System
 from fusiond.evaluation.tasks.base import Run
 from fusiond.evaluation.truth import GENUINE, IMPOSTOR
@@ -15,12 +15,10 @@ from fusiond.evaluation.visitors import Visitors, with_directions
 from fusiond.fusion.claims import claims_of
 from fusiond.fusion.judge import judge
 from fusiond.fusion.pooling import pool
-from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.evidence import Entries, Pairs, evidence_of
 from fusiond.fusion.search.lists import Lists
 from fusiond.fusion.search.trained import pooled_lists
 from fusiond.policy.rules import TIE, exceeds
-from fusiond.policy.schema import Policy
 
 # The evidence was weighed, whatever came of it.
 _BY_SCORE = [
@@ -144,7 +142,9 @@ def the_policy(kind: str, verdicts: Verdicts, run: Run) -> System:
     plain = _of_verdicts(kind, verdicts)
     for_strangers = plain
     if windows.struck:
-        for_strangers = _at_any_moment(kind, run.served, visitors.struck(policy, rows))
+        struck = visitors.struck(policy, rows)
+        whole = _of_verdicts(kind, judge(policy, struck))
+        for_strangers = replace(whole, accepted=accepted_at_any_moment(run.served, struck))
 
     assert rows.claims is not None and verdicts.person is not None
     identity_of = dict(zip(rows.claims.tolist(), visitors.identity.tolist(), strict=True))
@@ -165,15 +165,6 @@ def the_policy(kind: str, verdicts: Verdicts, run: Run) -> System:
         deepest=deepest,
         for_strangers=for_strangers,
     )
-
-
-def _at_any_moment(kind: str, policy: Policy, rows: Rows) -> System:
-    """Measured on whole windows, and accepted if an early look would have."""
-    whole = _of_verdicts(kind, judge(policy, rows))
-    accepted = whole.accepted
-    for look, so_far in at_each_look(policy, rows):
-        accepted = accepted | (judge(policy, so_far, look).outcome == ACCEPT)
-    return replace(whole, accepted=accepted)
 
 
 def _of_verdicts(kind: str, verdicts: Verdicts) -> System:

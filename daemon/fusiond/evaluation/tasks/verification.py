@@ -11,8 +11,10 @@ from fusiond.columns.arrays import Floats, Ints
 from fusiond.errors import InputError
 from fusiond.evaluation import plots
 from fusiond.evaluation.measures import CLEAR_LEAN, Curve, strongest_lean
+from fusiond.evaluation.people import People
 from fusiond.evaluation.results import Errors, Evaluation, Figures, Sample, TextTable
 from fusiond.evaluation.sessions import sessions_of
+from fusiond.evaluation.stolen import Cast
 from fusiond.evaluation.systems import System, each_alone, fixed_rules, log_odds
 from fusiond.evaluation.tasks import verification_tables
 from fusiond.evaluation.tasks.base import Evaluator, Run
@@ -76,6 +78,11 @@ class VerificationEvaluator(Evaluator):
         members = windows.count_of("claim", genuine) or windows.count_of("subject", genuine)
         impostors = windows.count_of("subject", windows.label == IMPOSTOR)
         return super().people(windows) | {"genuine": members, "impostors": impostors}
+
+    def cast(self, run: Run) -> Cast:
+        rows = run.windows.rows
+        label = run.windows.label
+        return Cast(label == IMPOSTOR, rows, label == GENUINE, rows, People.of(run.windows))
 
     def notes(self, systems: list[System], run: Run) -> list[str]:
         notes = []

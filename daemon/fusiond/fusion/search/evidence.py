@@ -13,7 +13,7 @@ from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.schema import Policy
-from fusiond.policy.search_model import ListScale, SearchModel
+from fusiond.policy.search_model import Limits, ListScale, SearchModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +96,7 @@ def by_matcher(policy: Policy, lists: Lists) -> Iterator[tuple[int, ListScale, L
     """Each of the model's matchers: its place in the policy, its scale and its own lists."""
     for name, scale in model_of(policy).scales.items():
         expert = policy.names.index(name)
-        yield expert, scale, lists[(lists.expert == expert).nonzero()[0]]
+        yield expert, scale, lists[(lists.expert == expert).nonzero()[0]].down_to(scale.lowest)
 
 
 def evidence_of(policy: Policy, lists: Lists) -> Evidence:
@@ -119,20 +119,37 @@ def evidence_of(policy: Policy, lists: Lists) -> Evidence:
     return Evidence(Entries.join(parts), frames, cautious, brief, lists.largest_gallery, unlisted)
 
 
-def gains_needed(policy: Policy, evidence: Evidence, claimed: Bools, early: bool = False) -> Floats:
-    """The total that a person must pass in each window, or NaN if the model has none for it."""
+def _limits_of(policy: Policy, evidence: Evidence, early: bool) -> Iterator[tuple[Limits, Ints]]:
+    """Each kind of window, with the windows of that kind."""
     # At a look, its margin allows for the frames being few.
     brief = evidence.brief & (not early)
     bits = np.uint64(1) << np.arange(len(policy.names), dtype=np.uint64)
     sets = bits @ evidence.present
-    needed = np.full(len(sets), np.nan)
     for found in np.unique(sets).tolist():
         names = {name for place, name in enumerate(policy.names) if found >> place & 1}
         for limits in model_of(policy).limits_for(names):
             alike = (evidence.cautious == limits.cautious) & (brief == limits.brief)
             own = (alike & (sets == found)).nonzero()[0]
-            needed[own] = limits.thresholds(evidence.gallery[own], claimed[own])
+            if len(own):
+                yield limits, own
+
+
+def gains_needed(policy: Policy, evidence: Evidence, claimed: Bools, early: bool = False) -> Floats:
+    """The total that a person must pass in each window, or NaN if the model has none for it."""
+    needed = np.full(len(claimed), np.nan)
+    for limits, own in _limits_of(policy, evidence, early):
+        needed[own] = limits.thresholds(evidence.gallery[own], claimed[own])
     return needed + _margins(policy, evidence) if early else needed
+
+
+def short_of_guards(policy: Policy, evidence: Evidence, gains: Floats, early: bool) -> Floats:
+    """The most by which one person's gains, experts by windows, fall short of any guard."""
+    shortfall = np.full(gains.shape[1], -np.inf)
+    for limits, own in _limits_of(policy, evidence, early):
+        for guard in limits.guards:
+            gain = sum(gains[policy.names.index(name), own] for name in guard.experts)
+            shortfall[own] = np.maximum(shortfall[own], guard.threshold - gain)
+    return shortfall
 
 
 def _margins(policy: Policy, evidence: Evidence) -> Floats:
@@ -147,24 +164,29 @@ def _margins(policy: Policy, evidence: Evidence) -> Floats:
     return margins
 
 
-def believed_lists(policy: Policy, rows: Rows) -> Bools:
-    """Which rows have no score far above all that training saw, as a changed matcher would send."""
-    highest = np.full(len(policy.names), np.inf)
+def _lists_sent(policy: Policy, rows: Rows) -> Iterator[tuple[ListScale, Ints, Lists]]:
+    """Each of the model's matchers: its scale, its rows, and the lists in them."""
     for name, scale in model_of(policy).scales.items():
-        highest[policy.names.index(name)] = scale.highest
-    if rows.candidate is None:
-        return np.ones(len(rows.expert), bool)
-    turned = rows.score * np.where(policy.gives_distance, -1.0, 1.0)[rows.expert]
-    believed: Bools = (rows.candidate[:, 0] < 0) | (turned <= highest[rows.expert])
+        row = (rows.scored & (rows.expert == policy.names.index(name))).nonzero()[0]
+        yield scale, row, Lists.of(policy, rows, row, np.zeros_like(row)).down_to(scale.lowest)
+
+
+def believed_lists(policy: Policy, rows: Rows) -> Bools:
+    """Which rows the model can judge.
+
+    Not those far above all that training saw, as a changed matcher's are, nor those with no rival.
+    """
+    believed = np.ones(len(rows.expert), bool)
+    for scale, row, own in _lists_sent(policy, rows):
+        lacks_rival = scale.rise_proof & (own.length == 1)
+        believed[row[lacks_rival | (own.score[:, 0] > scale.highest)]] = False
     return believed
 
 
 def best_ratios(policy: Policy, rows: Rows) -> Floats:
     """The rows' scores, with each list's replaced by the llr of its best candidate, on its own."""
     scores = rows.score.copy()
-    for name, scale in model_of(policy).scales.items():
-        row = (rows.scored & (rows.expert == policy.names.index(name))).nonzero()[0]
-        own = Lists.of(policy, rows, row, np.zeros_like(row))
+    for scale, row, own in _lists_sent(policy, rows):
         cautious = scale.is_shallow(own.gallery, own.length)
         best = scale.ratios(own.score, own.gallery, cautious)[:, 0]
         scores[row] = np.where(np.isnan(best), scale.absent, best)

@@ -49,6 +49,16 @@ class Lists:
             score=self.score[chosen],
         )
 
+    def down_to(self, lowest: float) -> Self:
+        """Without the scores under that. Their people leave the gallery, as do all below them."""
+        under = self.score < lowest
+        if not under.any():
+            return self
+        cut = replace(
+            self, person=np.where(under, -1, self.person), score=np.where(under, np.nan, self.score)
+        )
+        return replace(cut, gallery=np.where(under.any(1), cut.length, self.gallery))
+
     @property
     def length(self) -> Ints:
         length: Ints = np.count_nonzero(self.person >= 0, axis=1)

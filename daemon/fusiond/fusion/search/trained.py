@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, Floats, Ints
+from fusiond.columns.arrays import Bools, Ints
 from fusiond.fusion.combining import Combined
+from fusiond.fusion.floors import raised, under_a_floor
 from fusiond.fusion.pooling import Pooled
-from fusiond.fusion.search.evidence import Entries, Pairs, evidence_of, gains_needed
+from fusiond.fusion.search.evidence import (
+    Entries,
+    Pairs,
+    evidence_of,
+    gains_needed,
+    short_of_guards,
+)
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.combiners import log_posteriors
 from fusiond.policy.rules import TIE, exceeds
@@ -32,9 +39,10 @@ def by_search_model(policy: Policy, pooled: Pooled, claim: Ints, early: bool) ->
     leader, tied = _leaders(pairs, windows)
 
     leading = pairs.of_entry == leader[entries.window]
-    parts = evidence.unlisted.copy()
+    gains = np.zeros_like(evidence.unlisted)
     cells = (entries.expert[leading], entries.window[leading])
-    np.add.at(parts, cells, np.maximum(entries.surplus[leading], 0))
+    np.add.at(gains, cells, np.maximum(entries.surplus[leading], 0))
+    parts = evidence.unlisted + gains
     llr = np.where(evidence.present.any(0), parts.sum(0), np.nan)
 
     needed = gains_needed(policy, evidence, claimed, early)
@@ -42,6 +50,7 @@ def by_search_model(policy: Policy, pooled: Pooled, claim: Ints, early: bool) ->
         pairs.window[exceeds(pairs.gain, needed[pairs.window])], minlength=windows
     )
     best = np.where(tied, -1, np.append(pairs.person, [-1])[leader])
+    person = np.where(claimed, claim, best)
     with np.errstate(invalid="ignore"):
         scores = np.exp(log_posteriors(llr[:, None]))
     finding = Finding(
@@ -49,10 +58,12 @@ def by_search_model(policy: Policy, pooled: Pooled, claim: Ints, early: bool) ->
         score=scores[:, 1],
         llr=llr,
         measure=llr,
-        person=pooled.kept.rows.named(np.where(claimed, claim, best)),
+        person=pooled.kept.rows.named(person),
         contested=tied | (passing > 1),
     )
-    threshold: Floats = needed + evidence.unlisted.sum(0)
+    shortfall = short_of_guards(policy, evidence, gains, early)
+    shortfall = np.maximum(shortfall, np.where(under_a_floor(policy, pooled, person), 0, -np.inf))
+    threshold = raised(needed + evidence.unlisted.sum(0), llr, shortfall)
     shown = np.where(policy.modelled[:, None], parts, pooled.value)
     return Combined(scores, finding, threshold, threshold, shown)
 

@@ -8,7 +8,9 @@
 | `examples` | Members' lists as they were sent, and everybody's as a stranger's |
 | `scales` | How much evidence a place on each matcher's list is |
 | `looks` | When to judge a window that is still open |
-| `gains`, `limits`, `ceiling` | Where to accept, for each kind of window and size of gallery |
+| `gains`, `moments` | What strangers gain, at each look and at the end |
+| `ceiling`, `limits` | Where to accept, for each kind of window and size of gallery |
 | `certify` | The finished policy through the engine |
+| `guards` | What the other matchers must pass without each factor |
 | `summary` | What to tell the user |
 """

@@ -3,8 +3,9 @@
 This is `training.ceiling` for trials that are too many to list. Each visit is a false claim to be
 every enrolled person, and nearly all of those have no gain. The threshold is the higher of two.
 
-**By count** is that module's first bound. Here the errors allowed are kept as a fraction, which
-buys its share of the gap to the next gain, since a search often may make only two or three.
+**By count** is that module's first bound, on the true rate: it has no factor for the people to come
+being a sample too. Here the errors allowed are kept as a fraction, which buys its share of the gap
+to the next gain, since a search often may make only two or three.
 
 **By people.** So few errors cannot show how much people differ, and the samples that happen to lack
 a good imitator look both safest and most alike. A wider tail can show it, so it is widened until it
@@ -23,7 +24,7 @@ from scipy.special import ndtri, stdtrit
 
 from fusiond.columns.arrays import Floats, Ints
 from fusiond.evaluation.visitors import Visitors
-from fusiond.training.ceiling import SAMPLES, attempts_needed, headcount
+from fusiond.training.ceiling import attempts_needed, headcount
 
 FEWEST_PEOPLE = 5
 FEWEST_VISITS = 30
@@ -77,23 +78,27 @@ class Ceiling:
     def lowest_rate(self) -> float:
         return lowest_rate(self.attempts, self._confidence)
 
+    def can_show(self, far: float) -> bool:
+        enough = self.people >= FEWEST_PEOPLE and self.visits >= FEWEST_VISITS
+        return enough and self.attempts >= attempts_needed(far, self._confidence)
+
     def threshold(self, far: float) -> float:
         """The lowest that these trials show to be safe, or NaN if they are too few."""
-        if self.people < FEWEST_PEOPLE or self.visits < FEWEST_VISITS:
-            return math.nan
-        if self.attempts < attempts_needed(far, self._confidence):
+        if not self.can_show(far):
             return math.nan
         if not len(self._gain):
             return 0.0
         return float(np.maximum(self.by_count(far), self._by_people(far)))
 
     def by_count(self, far: float) -> float:
+        if not len(self._gain):
+            return 0.0
         budget = self._total * far
         z = float(ndtri(self._confidence))
 
         def tolerated(rows: int) -> float:
-            """The errors that keep a new sample in the budget, if they cluster as these rows do."""
-            doubt = z * math.sqrt(SAMPLES * self._clustering(rows)) / 2
+            """The errors that keep the true rate in budget, if they cluster as these rows do."""
+            doubt = z * math.sqrt(self._clustering(rows)) / 2
             return max(math.sqrt(budget) - doubt, 0) ** 2 - 1
 
         most = min(int(self._errors[1:].searchsorted(budget, "right")), len(self._gain) - 1)

@@ -27,14 +27,15 @@ class Examples:
     strangers_rows: Rows  # the same, for the engine to judge
 
 
-def examples_from(policy: Policy, rows: Rows, visitors: Visitors) -> Examples:
+def examples_from(policy: Policy, rows: Rows, visitors: Visitors, steady: bool) -> Examples:
     def lists_in(some: Rows) -> Lists:
         lists = pooled_lists(policy, pool(policy, some), policy.modelled)
         return replace(lists, person=visitors.identity[lists.person])
 
     sent = lists_in(rows)
     sent = sent[(visitors.members | visitors.stranger)[sent.window]]
-    depth = _depths(policy, sent)
+    # A rise in every score shows only in a rival.
+    depth = np.maximum(_depths(policy, sent), 1 if steady else 2)
 
     # A member's list must still be full once they are struck from it. Whether they are on it
     # must not decide that, or only the frames that failed to find them would be kept.
@@ -59,5 +60,5 @@ def _depths(policy: Policy, sent: Lists) -> Ints:
                 f"no labelled visit has a candidate from {policy.names[expert]} that passes its "
                 "gates: correct them, or leave it out with --shadow"
             )
-        depth[expert] = max(np.quantile(own, _SHORT_LISTS, method="lower") - 1, 1)
+        depth[expert] = np.quantile(own, _SHORT_LISTS, method="lower") - 1
     return depth

@@ -9,7 +9,7 @@ from fusiond.columns.arrays import Bools, Floats, Ints, ranks_within
 from fusiond.fusion.search.evidence import Entries, Pairs, by_matcher
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.schema import Policy
-from fusiond.policy.search_model import first_places
+from fusiond.policy.search_model import first_places, references
 from fusiond.training.search.ceiling import Trials
 
 
@@ -102,9 +102,19 @@ def first_lists(policy: Policy, lists: Lists, frames: dict[str, int]) -> Lists:
 
 
 def plain_gains(policy: Policy, lists: Lists) -> StrangersGains:
+    """The most that better conditions could give, so that it holds for them all.
+
+    Each list is raised until its rivals are as strong as usual, past which no rise helps.
+    """
     parts = []
     for _, scale, own in by_matcher(policy, lists):
-        ratios = scale.ratios(own.score, np.full(len(own), scale.gallery), np.zeros(len(own), bool))
+        if scale.rise_proof:
+            scores = first_places(own.score, scale.depth)
+            leads = scores - references(scores, np.full(len(own), scale.depth))
+            ratios = scale.ratios_at(scale.usual + leads, scale.usual)
+        else:
+            gallery = np.full(len(own), scale.gallery)
+            ratios = scale.ratios(own.score, gallery, np.zeros(len(own), bool))
         parts.append(Entries.of(own, scale.surplus(ratios, own.per_window[own.window])))
     return StrangersGains.of(Entries.join(parts), lists.largest_gallery)
 

@@ -9,24 +9,15 @@ from msgspec.structs import replace
 
 from fusiond.evaluation.visitors import Visitors
 from fusiond.fusion.search.evidence import model_of
-from fusiond.fusion.search.lists import Lists
 from fusiond.policy.schema import Policy
 from fusiond.policy.search_model import Limits, Rung
 from fusiond.training.search.ceiling import Ceiling
 from fusiond.training.search.examples import Examples
-from fusiond.training.search.gains import (
-    StrangersGains,
-    cautious_gains,
-    first_lists,
-    plain_gains,
-)
+from fusiond.training.search.moments import Moments, best_gains, moments_of, single_frames
 from fusiond_client.wire import MAX_GALLERY
 
 _ALL_SETS_UP_TO = 4  # matchers
 _RUNGS_PER_DOUBLING = 4
-
-# Each time that windows are judged: the lists by then, and the margin that is asked of them.
-_Moments = list[tuple[Lists, float]]
 
 
 def all_limits(policy: Policy, examples: Examples) -> tuple[Limits, ...]:
@@ -34,18 +25,14 @@ def all_limits(policy: Policy, examples: Examples) -> tuple[Limits, ...]:
     model = model_of(policy)
     found = []
     for names in _sets_of_matchers(policy):
-        lists = of_windows_with(policy, examples.strangers, names)
-        moments = [(lists, 0.0)]
-        for look in model.looks:
-            frames = {name: look.frames[name] for name in names}
-            moments.append((first_lists(policy, lists, frames), look.margin))
-        single_frames = [(first_lists(policy, lists, dict.fromkeys(names, 1)), 0.0)]
+        moments = moments_of(policy, examples.strangers, names)
         for cautious in (False, True):
             kind = Limits(names, cautious)
             whole = _certified(kind, policy, moments, examples.visitors)
             found.append(whole)
             if any(model.scales[name].few_frames > 1 for name in names):
-                single = _certified(kind, policy, single_frames, examples.visitors)
+                first = single_frames(policy, examples.strangers, names)
+                single = _certified(kind, policy, first, examples.visitors)
                 found.append(replace(_stricter(whole, single), brief=True))
     return tuple(found)
 
@@ -59,17 +46,9 @@ def _sets_of_matchers(policy: Policy) -> Iterator[tuple[str, ...]]:
             yield from (names for names in combinations(matchers, size) if required <= set(names))
 
 
-def of_windows_with(policy: Policy, lists: Lists, names: tuple[str, ...]) -> Lists:
-    """Those matchers' lists, in the windows that have them all."""
-    experts = [policy.names.index(name) for name in names]
-    has_all = np.all([lists[lists.expert == expert].per_window > 0 for expert in experts], axis=0)
-    return lists[np.isin(lists.expert, experts) & has_all[lists.window]]
-
-
-def _certified(kind: Limits, policy: Policy, moments: _Moments, visitors: Visitors) -> Limits:
+def _certified(kind: Limits, policy: Policy, moments: Moments, visitors: Visitors) -> Limits:
     model = model_of(policy)
-    gains_on = cautious_gains if kind.cautious else plain_gains
-    gains = StrangersGains.at_best([gains_on(policy, own).less(margin) for own, margin in moments])
+    gains = best_gains(policy, moments, kind.cautious)
     if not gains.gallery.any():
         return kind
     claim = Ceiling(gains.as_claims(), visitors, model.confidence).threshold(model.far)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fusiond.columns.arrays import Floats
-from fusiond.fusion.search.evidence import model_of
+from fusiond.fusion.search.evidence import by_matcher, model_of
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.schema import Policy
 from fusiond.policy.search_model import Look
@@ -20,6 +20,7 @@ from fusiond.training.search.gains import first_lists, plain_gains
 
 _FIRST_LOOK = 3  # frames of the quickest matcher
 _STEP = 0.2  # of the frames so far, which keeps the looks few in a long window
+_LONG = 0.9  # the quantile of the visits' lengths at which looks end
 _LUCKIEST = 0.1  # of the strangers
 
 
@@ -28,7 +29,7 @@ def early_looks(policy: Policy, strangers: Lists) -> tuple[Look, ...]:
     whole = plain_gains(policy, strangers).best
     schedule = []
     gaps = []
-    for frames in _schedule(policy):
+    for frames in _schedule(policy, strangers):
         early = plain_gains(policy, first_lists(policy, strangers, frames))
         reached = early.gallery > 0
         if not reached.any():
@@ -40,11 +41,13 @@ def early_looks(policy: Policy, strangers: Lists) -> tuple[Look, ...]:
     return tuple(map(Look, schedule, margins))
 
 
-def _schedule(policy: Policy) -> Iterator[dict[str, int]]:
+def _schedule(policy: Policy, lists: Lists) -> Iterator[dict[str, int]]:
     """The quickest matcher sets the pace. Of a slower one, such as a voice, the first will do."""
     scales = model_of(policy).scales
-    most = max(scale.many_frames for scale in scales.values())
-    quickest = next(name for name, scale in scales.items() if scale.many_frames == most)
+    sent = {policy.names[expert]: own.per_window for expert, _, own in by_matcher(policy, lists)}
+    longest = {name: int(np.quantile(n[n > 0], _LONG, method="lower")) for name, n in sent.items()}
+    quickest = max(longest, key=longest.__getitem__)
+    most = longest[quickest]
     count = max(min(_FIRST_LOOK, scales[quickest].few_frames), policy.experts[quickest].min_count)
     while True:
         frames = {

@@ -14,11 +14,12 @@ from fusiond.columns.arrays import Bools, Floats
 from fusiond.errors import InputError
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.schema import Policy
-from fusiond.policy.search_model import ListScale, first_places, level, references
+from fusiond.policy.search_model import ListScale, first_places, level, normal_score, references
 from fusiond.training.search.examples import Examples
 
 _REFERENCES_SEEN = (0.01, 0.5, 0.95)  # the quantiles that are low, usual and high
-_USUAL_FRAMES = (0.1, 0.9)
+_FAR_BELOW = 8  # spreads under the poorest places of strangers' lists
+_USUAL_FRAMES = (0.1, 0.5)  # the quantiles that are few and many
 _WEIGHT = 10  # of a window, against a penalty that keeps the slope finite if no stranger comes near
 
 
@@ -41,7 +42,7 @@ class _Places:
         return cls(scores[own, place], reference[own, place], weight)
 
 
-def fitted_scale(policy: Policy, examples: Examples, expert: int) -> ListScale:
+def fitted_scale(policy: Policy, examples: Examples, expert: int, steady: bool) -> ListScale:
     name = policy.names[expert]
     depth = int(examples.depth[expert])
     members = examples.members[examples.members.expert == expert]
@@ -55,13 +56,15 @@ def fitted_scale(policy: Policy, examples: Examples, expert: int) -> ListScale:
             f"no visitor is among the best on their own list from {name}: spell each subject as "
             "the sensors spell that candidate, and check whether its scores are distances"
         )
-    if not len(others.score):
+    if not (strangers.length >= depth).any():
         raise InputError(
-            f"the lists from {name} hold one candidate, which hides what a stranger would have "
-            "scored: send two or more, and ten if you can, or record real strangers too"
+            f"the lists from {name} are too short to show how a stranger stands among rivals: send "
+            "three or more candidates, and ten if you can, or record real strangers too"
         )
 
     low, usual, high = np.quantile(others.reference, _REFERENCES_SEEN).tolist()
+    if not steady:
+        high = usual
     score = np.concatenate([own.score, others.score])
     reference = np.maximum(np.concatenate([own.reference, others.reference]), low)
     weight = np.concatenate([own.weight, others.weight])
@@ -79,6 +82,8 @@ def fitted_scale(policy: Policy, examples: Examples, expert: int) -> ListScale:
     visits = np.count_nonzero(members.per_window)
     frames = strangers.per_window[strangers.per_window > 0]
     gallery = float(strangers.gallery.mean())
+    poorest = np.quantile(others.score, 0.01)
+    spread = _spread(strangers, depth)
     few_frames, many_frames = np.quantile(frames, _USUAL_FRAMES, method="lower").tolist()
     return ListScale(
         depth=depth,
@@ -94,7 +99,22 @@ def fitted_scale(policy: Policy, examples: Examples, expert: int) -> ListScale:
         highest=float(score.max() + np.ptp(score)),
         few_frames=int(few_frames),
         many_frames=int(many_frames),
+        lowest=float(poorest - max(score.max() - poorest, _FAR_BELOW * spread)),
+        spread=spread,
+        rise_proof=not steady,
     )
+
+
+def _spread(strangers: Lists, depth: int) -> float:
+    """The standard deviation over a gallery that would make the lists fall as steeply as these."""
+    if depth == 1:
+        return 0.0
+    full = strangers[strangers.length >= depth]
+    # The first place is often a look-alike, who says little of the rest.
+    start = min(2, depth - 1)
+    fall = full.score[:, start - 1] - full.score[:, depth - 1]
+    gallery = float(full.gallery.mean())
+    return float(fall.mean() / (normal_score(start, gallery) - normal_score(depth, gallery)))
 
 
 def _logistic(features: Floats, is_own: Bools, weight: Floats) -> tuple[Floats, float]:

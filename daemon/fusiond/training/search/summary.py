@@ -83,6 +83,8 @@ def notes(
             f"{attempts_needed(model.far, model.confidence):,} visits or more, and the lowest "
             f"that these may support is --far {search_far:.2g}."
         )
+    if not all(scale.rise_proof for scale in model.scales.values()):
+        found.append("With --steady, conditions better than these will let more strangers in.")
     if model.looks:
         first = ", ".join(f"{count} from {name}" for name, count in model.looks[0].frames.items())
         found.append(

@@ -43,6 +43,8 @@ class IdentificationTrainer(Trainer):
     def train(
         self, table: Table, settings: Settings, options: Options, progress: Progress
     ) -> Trained:
+        if options.factors:
+            raise InputError("--factor is for verification and searches, which know of impostors")
         if options.early:
             raise InputError("--early is for verification with attempt windows")
         if options.stay_far:

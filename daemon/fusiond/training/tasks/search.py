@@ -17,16 +17,24 @@ from fusiond.evaluation.visitors import Visitors, with_directions
 from fusiond.fusion.judge import judge
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.evidence import model_of
+from fusiond.policy.factors import Factors
 from fusiond.policy.schema import Expert, Policy
 from fusiond.tables.table import Table
 from fusiond.training import checks
 from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed, headcount
+from fusiond.training.factors import (
+    check_guard_is_of_use,
+    check_stolen_rate_is_supported,
+    factors_asked_for,
+    notes_on_factors,
+)
 from fusiond.training.options import DEFAULT_FAR, Options
 from fusiond.training.profiles import with_profiles
 from fusiond.training.search import summary
 from fusiond.training.search.ceiling import FEWEST_PEOPLE, FEWEST_VISITS, lowest_rate
 from fusiond.training.search.certify import certified
 from fusiond.training.search.examples import Examples, examples_from
+from fusiond.training.search.guards import with_guards
 from fusiond.training.search.limits import all_limits
 from fusiond.training.search.looks import early_looks
 from fusiond.training.search.scales import fitted_scale
@@ -51,6 +59,8 @@ class SearchTrainer(Trainer):
         _check_options(options)
         progress("cutting windows")
         policy = starting_policy(table, settings, options, promise)
+        factors = factors_asked_for(policy, options)
+        table_as_given = table
         table = table.fitted_to(policy)
         windows = labelled(table, policy)
         visitors = Visitors.of(policy, table, windows)
@@ -64,11 +74,14 @@ class SearchTrainer(Trainer):
         rows = rows_at(policy, table.batch, windows.index, windows.decisions.rows)
 
         progress("fitting")
-        examples = examples_from(policy, rows, visitors)
+        examples = examples_from(policy, rows, visitors, options.steady)
         matchers = policy.modelled.nonzero()[0].tolist()
-        scales = {policy.names[place]: fitted_scale(policy, examples, place) for place in matchers}
+        scales = {
+            policy.names[place]: fitted_scale(policy, examples, place, options.steady)
+            for place in matchers
+        }
         policy = replace(policy, search_model=replace(model_of(policy), scales=scales))
-        search_far = _lowest_search_rate(examples, promise)
+        search_far = _lowest_search_rate(examples, promise, factors)
 
         progress("setting thresholds")
         if _looks_early(policy, table):
@@ -80,12 +93,35 @@ class SearchTrainer(Trainer):
         policy = certified(policy, examples)
         policy = _with_profiles(policy, rows, visitors)
 
-        accepted, decided = _members_outcomes(policy, rows, visitors)
-        _check_can_accept(accepted, decided, examples, promise)
+        unguarded, decided = _members_outcomes(policy, rows, visitors)
+        if unguarded.mean() <= checks.LEAST_ACCEPTED and not options.steady:
+            self._check_rise_is_not_the_cause(table_as_given, settings, options)
+        _check_can_accept(unguarded, decided, examples, promise)
+        progress("guarding each factor")
+        policy = with_guards(policy, factors, examples)
+        accepted, _ = _members_outcomes(policy, rows, visitors)
+        check_guard_is_of_use(factors, unguarded, accepted)
         return Trained(
             model_file(replace(policy, lockout=None), table, settings),
             summary.listings(policy),
-            summary.notes(policy, windows, examples, 1 - accepted.mean(), search_far),
+            [
+                *summary.notes(policy, windows, examples, 1 - accepted.mean(), search_far),
+                *notes_on_factors(policy, factors, unguarded, accepted),
+            ],
+        )
+
+    def _check_rise_is_not_the_cause(
+        self, table: Table, settings: Settings, options: Options
+    ) -> None:
+        steady = dataclasses.replace(options, steady=True, stolen_far=None)
+        try:
+            self.train(table, settings, steady, lambda _: None)
+        except InputError:
+            return
+        raise InputError(
+            "strangers lead their rivals by as much as members do, so no threshold that lets "
+            "members in would hold if better conditions raised every score, and no model was "
+            "written. Record more people, or give --steady if scores can never be higher than these"
         )
 
 
@@ -113,7 +149,7 @@ def _with_profiles(policy: Policy, rows: Rows, visitors: Visitors) -> Policy:
     return with_profiles(policy, People(visitors.person, visitors.person, visitors.visit), kinds)
 
 
-def _lowest_search_rate(examples: Examples, promise: Promise) -> float:
+def _lowest_search_rate(examples: Examples, promise: Promise, factors: Factors | None) -> float:
     """Raises InputError unless the visits are enough for the promise, at least with claims."""
     gallery = examples.strangers.largest_gallery
     used = gallery > 0
@@ -124,7 +160,7 @@ def _lowest_search_rate(examples: Examples, promise: Promise) -> float:
         if headcount(examples.visitors.person) < FEWEST_PEOPLE:
             advice = checks.HOUSEHOLD_ADVICE
         elif people < FEWEST_PEOPLE:
-            advice = "Each visit needs a subject, and lists of two or more candidates"
+            advice = "Each visit needs a subject, and lists of three or more candidates"
         raise InputError(
             f"the table has {visits} usable visits by {people} people, and a search needs "
             f"{FEWEST_VISITS} by {FEWEST_PEOPLE}. {advice}"
@@ -138,6 +174,7 @@ def _lowest_search_rate(examples: Examples, promise: Promise) -> float:
             f"{visits:,} visits cannot show a rate of {promise.far:g}: the lowest they support is "
             f"--far {search_far:.2g} for searches, and --far {for_claims:.2g} for claims alone"
         )
+    check_stolen_rate_is_supported(factors, promise.confidence, comparisons)
     return search_far
 
 

@@ -17,6 +17,7 @@ from fusiond.evaluation.labels import (
     row_labels,
 )
 from fusiond.evaluation.people import People
+from fusiond.policy.factors import Factors
 from fusiond.policy.model import Look
 from fusiond.policy.rules import exceeds
 from fusiond.policy.schema import Expert, Policy
@@ -26,8 +27,15 @@ from fusiond.training import checks, gating
 from fusiond.training.ceiling import FEWEST_PEOPLE, attempts_needed, effective_headcount, headcount
 from fusiond.training.certify import Bounds, Criterion, certified, decisions_on, with_thresholds
 from fusiond.training.early import early_looks
+from fusiond.training.factors import (
+    check_guard_is_of_use,
+    check_stolen_rate_is_supported,
+    factors_asked_for,
+    notes_on_factors,
+)
 from fusiond.training.fitted import Fitted, assembled
 from fusiond.training.folds import Folds
+from fusiond.training.guards import with_guards
 from fusiond.training.levels import with_levels
 from fusiond.training.options import DEFAULT_FAR, Options
 from fusiond.training.profiles import with_profiles
@@ -61,9 +69,10 @@ class VerificationTrainer(Trainer):
         progress("cutting windows")
         has_attacks = bool((row_labels(table, Policy({"any": Expert()})) == ATTACK).any())
         policy = starting_policy(table, settings, options, calibrates=True, has_attacks=has_attacks)
+        factors = factors_asked_for(policy, options)
         table = table.fitted_to(policy)
         windows = labelled(table, policy)
-        _check_labels(policy, windows, promise)
+        _check_labels(policy, windows, promise, factors)
 
         progress("learning gates")
         genuine = windows.label == GENUINE
@@ -80,15 +89,28 @@ class VerificationTrainer(Trainer):
         selection = select(data, sets, settings, options, progress)
         policy = _with_bounds(selection.fits, table, promise, options, progress)
 
-        outcome = decisions_on(policy, table.batch, windows, data.label == GENUINE).outcome
-        checks.check_can_accept(outcome == ACCEPT, outcome != UNDECIDED, promise.far)
+        def outcomes(tried: Policy) -> Ints:
+            return decisions_on(tried, table.batch, windows, data.label == GENUINE).outcome
+
+        outcome = outcomes(policy)
+        unguarded = outcome == ACCEPT
+        checks.check_can_accept(unguarded, outcome != UNDECIDED, promise.far)
+        progress("guarding each factor")
+        policy = with_guards(policy, factors, selection.fits)
+        guarded = outcomes(policy) == ACCEPT if factors else unguarded
+        check_guard_is_of_use(factors, unguarded, guarded)
         return Trained(
             model_file(policy, table, settings),
             [
                 *listings(policy, selection, "held-out FRR", _refused),
                 *_staying(policy, selection.fits, table, options, progress),
             ],
-            [*notes_on(policy, data), *stand_in_notes, *common_notes(selection)],
+            [
+                *notes_on(policy, data),
+                *notes_on_factors(policy, factors, unguarded, guarded),
+                *stand_in_notes,
+                *common_notes(selection),
+            ],
         )
 
 
@@ -106,7 +128,9 @@ def _labels_needed(policy: Policy) -> list[int]:
     return [GENUINE, IMPOSTOR]
 
 
-def _check_labels(policy: Policy, windows: Labelled, promise: Promise) -> None:
+def _check_labels(
+    policy: Policy, windows: Labelled, promise: Promise, factors: Factors | None
+) -> None:
     people = People.of(windows)
     hint = checks.reused_ids_hint(policy, people)
     checks.check_several_classes(windows, LABELS)
@@ -127,6 +151,7 @@ def _check_labels(policy: Policy, windows: Labelled, promise: Promise) -> None:
     checks.check_rate_is_supported(
         promise.far, promise.confidence, impostors.attempts, "impostor", hint
     )
+    check_stolen_rate_is_supported(factors, promise.confidence, impostors.attempts)
     _check_imitators(windows, people)
     checks.check_liveness_points_up(policy, windows, live=windows.label == GENUINE)
 

@@ -1,0 +1,50 @@
+"""In verification: the guards against one stolen factor. `policy.factors` says what they are.
+
+Whoever has one factor of a member's is an impostor to the other matchers. So a guard is a stage of
+those others, with thresholds at the looser rate.
+"""
+
+import numpy as np
+from msgspec.structs import replace
+
+from fusiond.evaluation.labels import IMPOSTOR
+from fusiond.policy.factors import Factors
+from fusiond.policy.model import Look, Stage
+from fusiond.policy.schema import Policy
+from fusiond.training.certify import stored
+from fusiond.training.fitted import Fitted
+from fusiond.training.folds import FINAL
+from fusiond.training.thresholds import Promise
+
+
+def with_guards(policy: Policy, factors: Factors | None, fits: list[Fitted]) -> Policy:
+    """`policy` is finished but for them. They only refuse, so its first ceiling still holds."""
+    assert policy.model
+    model = replace(policy.model, factors=factors)
+    if factors is None or factors.stolen_far is None:
+        return replace(policy, model=model)
+    promise = Promise(factors.stolen_far, model.confidence)
+    fit_of = {fitted.experts: fitted for fitted in fits}
+    guards = {}
+    for fitted in fits:
+        for names in factors.without_each(policy.names[e] for e in fitted.experts):
+            others = tuple(map(policy.names.index, names))
+            if others and others not in guards:
+                own = fit_of.get(others) or Fitted(fitted.data, fitted.recipe, others)
+                guards[others] = _guard(own, promise, model.looks)
+    return replace(policy, model=replace(model, guards=tuple(guards.values())))
+
+
+def _guard(fitted: Fitted, promise: Promise, looks: tuple[Look, ...]) -> Stage:
+    data = fitted.data
+    thresholds = np.full(len(data.model.levels), -np.inf)
+    for level in range(len(thresholds)):
+        windows = (data.having(fitted.experts, level) & (data.label == IMPOSTOR)).nonzero()[0]
+        moments = {level, *(look.level for look in looks if look.level < level)}
+        for logits in (fitted.held_out, fitted.final):
+            best = np.max([logits(windows, moment)[:, 0] for moment in moments], axis=0)
+            thresholds[level] = np.maximum(thresholds[level], promise.ceiling(data, windows, best))
+    # A look is one moment of a window that may go on, so it is held to what the longer ones are.
+    for look in looks:
+        thresholds[look.level] = np.fmax.reduce(thresholds[look.level :])
+    return replace(fitted.model(FINAL).stages[0], thresholds=stored(thresholds))
