@@ -74,7 +74,7 @@ def command(
         raise click.UsageError("Give --model once, or twice: the old and then the new.")
     settings = chosen_settings(config_path, policy_name)
     policies = policies_to_try(files, settings, policy_name, models)
-    scores = load_labelled(files, policies[-1].names if policies else None, by, policy_name)
+    scores = load_labelled(files, policies[-1].experts if policies else None, by, policy_name)
     policy = policies[-1] if policies else policy_to_measure(scores, settings, llr)
     evaluation = evaluate(scores, policy, Questions(by, far, Costs(p_target, c_miss, c_fa), llr))
     figures = evaluation.figures

@@ -61,7 +61,7 @@ def command(
             write_frames(tally.counting(comparison.frames), comparison.columns, output)
         click.echo(f"{tally.outcomes()}; {tally.changes()}", err=True)
     else:
-        table = found.load_scores(files, policy.names if policy else None)
+        table = found.load_scores(files, policy.experts if policy else None)
         frame = decisions_frame(replay_table(table, policy or found.plain_policy(table, settings)))
         write_frames(tally.counting([frame]), frame.columns, output)
         click.echo(tally.outcomes(), err=True)

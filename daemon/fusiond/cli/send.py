@@ -30,7 +30,7 @@ def command(
     )
     # A table may feed several policies at once. Then only the daemon checks it.
     policy = None if settings.file.policies else stated_policy(settings, None)
-    table = load_scores(files, policy.names if policy else None, policy_name)
+    table = load_scores(files, policy.experts if policy else None, policy_name)
     table = table.fitted_to(policy) if policy else table
     endpoint = endpoint_of(None if credentials else config_path, endpoint)
     sent, refusals = send_table(table, endpoint, credentials, policy, paced=not fast)

@@ -16,6 +16,7 @@ from fusiond.columns.records import or_none
 from fusiond.history.lists import candidate_lists, has_opinion
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
+from fusiond.tables.versions import sole_version
 from fusiond_client import Expert, FusiondError, RefusedError, UnreachableError
 
 _ROWS_AT_ONCE = 50_000
@@ -33,11 +34,12 @@ def send_table(
     with ExitStack() as stack:
         experts = {}
         for name in batch.expert.names:
+            required = policy.experts[name].version if policy else None
             experts[name] = Expert(
                 name,
                 endpoint,
                 credentials=credentials,
-                version=policy.experts[name].version if policy else None,
+                version=required or sole_version(batch, name),
                 buffer=2 * _ROWS_AT_ONCE,
                 on_error=refusals.append,
             )

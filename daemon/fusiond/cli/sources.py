@@ -1,6 +1,6 @@
 """Finds what a command was pointed at: table files, a state folder or a cluster."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from fusiond.policy.schema import Expert, Fusion, Policy
 from fusiond.policy.tasks import VERIFICATION
 from fusiond.tables.request import TableFiles
 from fusiond.tables.table import Table
+from fusiond.tables.versions import check_fit_to_learn_from, mixtures, of_wanted_versions
 from fusiond.text import printable
 
 if TYPE_CHECKING:
@@ -46,17 +47,17 @@ def chosen_settings(config_path: Path | None, policy_name: str | None) -> Settin
 
 
 def load_scores(
-    files: TableFiles, experts: Collection[str] | None, policy_name: str | None = None
+    files: TableFiles, experts: Mapping[str, Expert] | None, policy_name: str | None = None
 ) -> Table:
     """A table to decide. With no experts named, it is left to the table to say who they are."""
     table = _load(files, experts, (), policy_name)
-    echo_notes(table.notes)
+    echo_notes([*table.notes, *mixtures(table.batch)])
     return table
 
 
 def load_labelled(
     files: TableFiles,
-    experts: Collection[str] | None,
+    experts: Mapping[str, Expert] | None,
     by: str | None = None,
     policy_name: str | None = None,
 ) -> Table:
@@ -65,6 +66,7 @@ def load_labelled(
 
     table = _load(files, experts, (*_TRUTH, by.lower()) if by else _TRUTH, policy_name)
     echo_notes(table.notes)
+    check_fit_to_learn_from(table.batch, told_apart=(by or "").lower() == "version")
     checked = audited(table, files.keep_duplicates)
     echo_notes(checked.notes[len(table.notes) :])
     return checked
@@ -72,7 +74,7 @@ def load_labelled(
 
 def _load(
     files: TableFiles,
-    experts: Collection[str] | None,
+    experts: Mapping[str, Expert] | None,
     facts: Collection[str],
     policy_name: str | None,
 ) -> Table:
@@ -84,11 +86,11 @@ def _load(
         with open_archive(Path(files.names[0])) as archive:
             table = labelled_history(archive, policy_name, files, facts)
     else:
-        table = read_files(files, experts, facts)
+        table = read_files(files, list(experts) if experts else None, facts)
     table = table.without(files.ignored)
     if not len(table.batch):
         raise InputError("--ignore leaves no expert")
-    return table
+    return of_wanted_versions(table, experts or {})
 
 
 def echo_notes(notes: Iterable[str]) -> None:

@@ -76,7 +76,7 @@ def command(
 
     settings = chosen_settings(config_path, policy_name)
     with working("reading") as progress:
-        table = load_labelled(files, list(settings.file.experts) or None, policy_name=policy_name)
+        table = load_labelled(files, settings.file.experts, policy_name=policy_name)
         trained = train(table, settings, Options(**options), progress)
     write_model(trained.file, output)
     console().print(summary(trained))

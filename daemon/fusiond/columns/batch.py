@@ -73,7 +73,7 @@ class Batch:
     badge's claim. Every name in `attempt` is
     used by some row. `time` is arrival in seconds and never falls; without it, the rows arrive
     together. `age` is how long before its arrival a row was captured, in seconds. `key` is the key
-    that a row was sent under.
+    that a row was sent under, and `version` that of its expert.
 
     A row has a list if it has a `gallery`. `candidate` and `candidate_score` are rows by the
     longest list, in the order sent, and come together. Both may be None if every list is empty.
@@ -94,6 +94,7 @@ class Batch:
     gallery: Floats | None = None
     candidate: Coded | None = None
     candidate_score: Floats | None = None
+    version: Coded | None = None
 
     def __len__(self) -> int:
         return len(self.score)

@@ -9,11 +9,12 @@ from itertools import groupby
 
 import numpy as np
 
-from fusiond.columns.batch import Batch
+from fusiond.columns.batch import Batch, Coded
 from fusiond.engine.engine import Engine
 from fusiond.errors import InputError
 from fusiond.history.archive import Archive
 from fusiond.history.pieces import in_pieces
+from fusiond.policy.schema import Policy
 from fusiond.policy.tasks import VERIFICATION
 from fusiond.tables.table import Table
 from fusiond.timeline.entries import Entry
@@ -62,7 +63,22 @@ def table_of(archive: Archive, piece: list[Entry], times: list[float]) -> Table:
     """`times` has one for each entry."""
     batch = Batch.join([entry.batch for entry in piece])
     time = np.round(times, 6).repeat([len(entry.batch) for entry in piece])
-    return Table(replace(batch, time=time), archive.policy(piece[0].policy).fusion.classes)
+    policy = archive.policy(piece[0].policy)
+    batch = replace(batch, time=time, version=_versions(batch, policy))
+    return Table(batch, policy.fusion.classes)
+
+
+def _versions(batch: Batch, policy: Policy) -> Coded | None:
+    """Older stores hold none, but a row was only taken if it had the one that its policy named."""
+    required = [policy.experts[name].version for name in batch.expert.names]
+    if not any(required):
+        return batch.version
+    implied = batch.expert.renamed(required)
+    if batch.version is None:
+        return implied
+    both = Coded.join([batch.version, implied])
+    stated, implied_codes = np.split(both.codes, 2)
+    return Coded(both.names, np.where(stated >= 0, stated, implied_codes))
 
 
 @dataclass
@@ -152,6 +168,8 @@ def stored_columns(archive: Archive, selection: Selection) -> list[str]:
     for partition in range(archive.partitions):
         for entry in observed_entries(archive, partition, selection):
             used.update(entry.batch.columns())
+            if any(expert.version for expert in archive.policy(entry.policy).experts.values()):
+                used.add("version")
             if entry.batch.posterior is not None:
                 classes.update(dict.fromkeys(archive.policy(entry.policy).fusion.classes))
     if "gallery" in used:

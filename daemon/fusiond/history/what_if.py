@@ -20,6 +20,7 @@ from fusiond.history.comparison import Comparison, joined_pages, keyed_frame, st
 from fusiond.history.export import EVERYTHING, Selection, alike_pieces, observed_entries, table_of
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
+from fusiond.tables.versions import of_other_versions
 from fusiond.tables.write import decisions_frame
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.lockout import Lockouts
@@ -95,6 +96,9 @@ def _steps(
         for fault in faults(policy, table.batch):
             left_out[fault.message] += int((fault.rows & usable).sum())
             usable &= ~fault.rows
+        for name, other in of_other_versions(table.batch, policy.experts).items():
+            left_out[f"they are of another version of {name}"] += int((other & usable).sum())
+            usable &= ~other
         if usable.any():
             yield table[usable].fitted_to(policy).batch, piece[-1].now, wall_offset
     yield NOTHING, END_OF_TIME, wall_offset

@@ -21,5 +21,6 @@ Public names, by module:
 - sheet: Sheet
 - suspects: STEADY, is_evenly_spread, moves_steadily
 - table: Table
+- versions: check_fit_to_learn_from, mixtures, of_other_versions, of_wanted_versions, sole_version
 - write: decisions_frame, observations_frame, text_column, write_frames
 """

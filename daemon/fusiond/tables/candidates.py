@@ -102,7 +102,7 @@ def _check_lists_agree(sheet: Sheet, columns: dict[str, Any], head: Ints) -> Non
     for name in ("gallery", *DETAILS):
         if name in columns:
             check(name, columns[name], ~np.isnan(columns[name]))
-    for name in ("time", "claim", "label", "subject"):
+    for name in ("time", "claim", "label", "subject", "version"):
         if name in sheet.cells:
             codes = cells.texts(sheet, name).codes
             check(name, codes, codes >= 0)

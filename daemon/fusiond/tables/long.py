@@ -66,6 +66,8 @@ def long_columns(
         columns["expert"] = Coded([expert], np.zeros(rows, np.int32))
     else:
         columns["expert"] = _experts(sheet, wanted)
+    if "version" in sheet.cells:
+        columns["version"] = cells.texts(sheet, "version")
     if "end" in sheet.cells:
         columns["end"] = cells.flags(sheet, "end")
     _note_unused(sheet, wanted)

@@ -14,8 +14,8 @@ from fusiond.tables import cells
 from fusiond.tables.sheet import Sheet
 from fusiond_client.labels import genuine_place, label_of
 
-# Columns that describe an attempt, and so are never experts.
-RESERVED = ("attempt", "time", "label", "claim", "subject", "attack_type")
+# Columns that describe an attempt or its rows, and so are never experts.
+RESERVED = ("attempt", "time", "label", "claim", "subject", "attack_type", "version")
 # The numbers that may go with an opinion.
 DETAILS = (*QUALIFIERS, "age")
 

@@ -13,7 +13,7 @@ from fusiond.fusion.validity import faults
 from fusiond.policy.schema import Policy
 from fusiond.policy.tasks import VERIFICATION
 
-_OPTIONAL = (*QUALIFIERS, "age", "claim")
+_OPTIONAL = (*QUALIFIERS, "age", "claim", "version")
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ def wide_opinions(sheet: Sheet, expert: str, wanted: Wanted) -> Opinions:
         names = [f"{name}.{detail}" for name in experts]
         if any(name in sheet.spelling for name in names):
             columns[detail] = np.stack(_numbers(sheet, names), axis=1).ravel()
+    if any(name.rpartition(".")[2] == "version" for name in sheet.spelling):
+        columns["version"] = _versions(sheet, experts)
     classes, found = posteriors(sheet, experts)
     if found:
         posterior = np.full((rows, len(experts), len(classes)), np.nan)
@@ -51,6 +53,17 @@ def wide_opinions(sheet: Sheet, expert: str, wanted: Wanted) -> Opinions:
         columns = {name: column[said] for name, column in columns.items()}
     guessed = frozenset(experts if wanted.experts is None else ())
     return Opinions(columns, source, classes, guessed)
+
+
+def _versions(sheet: Sheet, experts: list[str]) -> Coded:
+    """Row after row. A plain `version` serves the experts that have no column of their own."""
+    rows = len(sheet.cells)
+    parts = []
+    for expert in experts:
+        given = [name for name in (f"{expert}.version", "version") if name in sheet.spelling]
+        parts.append(cells.texts(sheet, given[0]) if given else Coded([], np.full(rows, -1)))
+    by_expert = Coded.join(parts)
+    return Coded(by_expert.names, by_expert.codes.reshape(len(experts), rows).T.ravel())
 
 
 def _numbers(sheet: Sheet, names: list[str]) -> list[Floats]:
@@ -93,7 +106,7 @@ def _expert_names(sheet: Sheet, wanted: Wanted) -> list[str]:
         stem, dot, detail = name.partition(".")
         if column != column.lower() or column in passed_over or name in passed_over:
             continue
-        if name in experts or detail in DETAILS:
+        if name in experts or detail in (*DETAILS, "version"):
             continue
         if name in asked:
             experts.add(name)

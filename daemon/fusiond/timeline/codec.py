@@ -110,6 +110,7 @@ def encode_batch(batch: Batch) -> object:
         "gallery": batch.gallery,
         "candidate": batch.candidate,
         "candidate_score": batch.candidate_score,
+        "version": batch.version,
     }
     return pack_columns(columns)
 
@@ -134,6 +135,7 @@ def decode_batch(packed: Any) -> Batch:
         gallery=columns.get("gallery"),
         candidate=columns.get("candidate"),
         candidate_score=columns.get("candidate_score"),
+        version=columns.get("version"),
     )
 
 

@@ -44,13 +44,14 @@ def check(
         *_out_of_scope(batch, keys),
         *_bad_ids("attempt", batch.attempt),
         *_bad_ids("claim", batch.claim),
+        *_bad_ids("version", batch.version),
         *misshapen,
         *ungalleried,
     ]
     found += validity.faults(policy, batch)
     found += [
         _empty(policy, batch),
-        *_wrong_version(policy, received),
+        *_wrong_version(policy, batch),
         *_stale(policy, received, wall),
     ]
     return batch, [fault for fault in found if fault.rows.any()]
@@ -187,9 +188,9 @@ def _empty(policy: Policy, batch: Batch) -> Fault:
     return Fault(Code.MISSING_FIELD, message, validity.says_nothing(policy, batch))
 
 
-def _wrong_version(policy: Policy, received: Received) -> Iterator[Fault]:
-    experts = received.batch.expert
-    given = received.version
+def _wrong_version(policy: Policy, batch: Batch) -> Iterator[Fault]:
+    experts = batch.expert
+    given = batch.version
     for code, name in enumerate(experts.names):
         wanted = policy.experts[name].version if name in policy.experts else None
         if wanted is None:

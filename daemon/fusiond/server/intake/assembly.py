@@ -46,7 +46,6 @@ class Received:
 
     batch: Batch  # as yet with no posteriors and no candidates
     captured: Floats | None  # the wire's `time`
-    version: Coded | None
     classes: Coded | None  # each of its names is a tuple of class names
     posterior: Ragged | None
     candidate: Ragged | None  # of codes for `people`
@@ -195,7 +194,6 @@ class Assembler:
         list_lengths = columns.pop("candidates", None)
         return Received(
             captured=columns.pop("time", None),
-            version=columns.pop("version", None),
             classes=columns.pop("classes", None),
             posterior=_ragged(posterior_lengths, self._posteriors),
             candidate=_ragged(list_lengths, self._candidates),
