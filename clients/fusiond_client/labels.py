@@ -31,6 +31,8 @@ _WORDS = {
 }
 _LABEL_OF = {word: label for label, words in _WORDS.items() for word in words.split()}
 
+# Ends the version of scores that were centred on a cohort with no knowledge of who was there.
+CENTRED_BLIND = "+cohort"
 FORGOTTEN = "forgotten"  # with a number, it takes an erased person's place on others' lists
 _NOBODY_WORDS = (
     "unknown unk nobody noone none null nil nan na undefined other stranger background unenrolled "
