@@ -79,6 +79,10 @@ def test_a_model_learns_one_version_and_then_asks_for_it():
     assert (experts["face"].version, experts["voice"].version) == ("2", None)
     figures = json_from("eval", write_rows(Path("t.csv"), rows), "--model", "m.json")
     assert figures["windows"]["genuine"] == 50
+    Path("m.json").rename("new.json")
+    run("train", write_rows(Path("old.csv"), rows[:100]), *QUICKLY)
+    both = ["--model", "m.json", "--model", "new.json"]
+    assert "different versions of face" in refusal("eval", "t.csv", *both)
 
 
 @pytest.mark.slow

@@ -122,6 +122,13 @@ def policies_to_try(
     if len(set(tasks)) > 1:
         raise InputError(f"models for {' and for '.join(tasks)} cannot be compared")
     everyone = {name: expert for policy in policies for name, expert in policy.experts.items()}
+    for policy in policies:
+        for name, expert in policy.experts.items():
+            if expert.version not in (None, everyone[name].version):
+                raise InputError(
+                    f"the models are for different versions of {name}, so no row suits both: "
+                    "evaluate each alone, or record the versions as two experts"
+                )
     if site:
         everyone |= site.experts
     return [policy.with_shadows(everyone) for policy in policies]
