@@ -127,7 +127,7 @@ def policies_to_try(
             if expert.version not in (None, everyone[name].version):
                 raise InputError(
                     f"the models are for different versions of {name}, so no row suits both: "
-                    "evaluate each alone, or record the versions as two experts"
+                    f"evaluate each alone, or record the new one as the expert {name}@VERSION"
                 )
     if site:
         everyone |= site.experts

@@ -20,5 +20,6 @@ Public names, by module:
 - tasks: Finding, Identification, Search, VERIFICATION, Verification
 - tasks.base: leader
 - tasks.identification: refuse_verdict_words
+- versioned: by_version, sent_as
 - weaknesses: factors_of, weaknesses
 """

@@ -13,6 +13,7 @@ import numpy as np
 from fusiond.columns.arrays import Ints
 from fusiond.columns.decisions import DEFAULT_ROUTE
 from fusiond.policy.schema import Policy
+from fusiond.policy.versioned import sent_as
 
 UNROUTED = -1
 
@@ -84,8 +85,9 @@ class Routes:
 
     @cached_property
     def experts(self) -> dict[str, None]:
-        """The names of every policy's experts, in order."""
-        return dict.fromkeys(name for route in self._routes for name in route.policy.names)
+        """The names of every policy's experts, in order, and those that they are sent as."""
+        names = [name for route in self._routes for name in route.policy.names]
+        return dict.fromkeys([*names, *map(sent_as, names)])
 
     @cached_property
     def shortest_max_age_seconds(self) -> float:

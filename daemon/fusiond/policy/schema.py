@@ -198,8 +198,9 @@ class Policy(Section, frozen=True, dict=True):
     def _check_expert(self, place: int, name: str) -> None:
         expert = self.experts[name]
         require(
-            re.fullmatch(r"\w[\w -]{0,63}", name),
-            f"expert {name!r}: a name is up to 64 letters, digits, spaces, _ and -",
+            re.fullmatch(r"\w[\w -]{0,63}(@[\w.+-]{1,64})?", name),
+            f"expert {name!r}: a name is up to 64 letters, digits, spaces, _ and -, "
+            "and may end in @VERSION",
         )
         if expert.role in ("shadow", "claim"):
             return

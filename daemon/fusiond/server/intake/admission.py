@@ -13,6 +13,7 @@ from fusiond.fusion import validity
 from fusiond.fusion.validity import Fault
 from fusiond.keys import Key, covers
 from fusiond.policy.schema import Policy
+from fusiond.policy.versioned import by_version
 from fusiond.server.intake.assembly import Received
 from fusiond.server.protocol.widths import takes_lists
 from fusiond_client.wire import MAX_ID_BYTES, Code
@@ -32,6 +33,11 @@ def check(
 
     `waited` is the age to give a row that does not say when it was captured.
     """
+    # A key's scope is of the names that its sensors send.
+    forbidden = list(_out_of_scope(received.batch, keys))
+    expert = by_version(received.batch.expert, received.batch.version, policy.names)
+    if expert is not received.batch.expert:
+        received = replace(received, batch=replace(received.batch, expert=expert))
     batch, misshapen = _with_posteriors(policy, received)
     batch, ungalleried = _with_lists(policy, received, batch)
     if waited is not None:
@@ -41,7 +47,7 @@ def check(
     if age is not None:
         batch = replace(batch, age=age)
     found = [
-        *_out_of_scope(batch, keys),
+        *forbidden,
         *_bad_ids("attempt", batch.attempt),
         *_bad_ids("claim", batch.claim),
         *_bad_ids("version", batch.version),

@@ -58,7 +58,7 @@ class Metrics(Collector):
         self._monitor.catch_up()
         policies = self._monitor.policies
         yield from _of_policies(policies, self._monitor.gauges)
-        yield from self._sensors(policies)
+        yield from self._sensors()
         yield from self._connections()
         m = self._monitor
         gauges = m.gauges
@@ -98,10 +98,9 @@ class Metrics(Collector):
         closed["metrics_port_full"] = self._closed_here()
         yield _family("closed_connections_total", "Closed at a limit.", closed, "reason")
 
-    def _sensors(self, policies: Mapping[str, PolicyFigures]) -> Iterator[Metric]:
+    def _sensors(self) -> Iterator[Metric]:
         sensors = self._monitor.sensors
-        names = (name for figures in policies.values() for name in figures.route.policy.names)
-        connected = {name: sensors.connected[name] for name in names}
+        connected = {name: sensors.connected[name] for name in self._monitor.routes.experts}
         yield _family("sensors_connected", "Sending heartbeats.", connected, "expert")
         silent = sensors.silent_seconds
         yield _family("sensor_silent_seconds", "Since it was last heard.", silent, "key", "expert")

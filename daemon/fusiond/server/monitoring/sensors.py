@@ -8,6 +8,7 @@ import numpy as np
 from fusiond.columns.batch import Batch
 from fusiond.keys import Key
 from fusiond.limits import MAX_HEARTBEATS
+from fusiond.policy.versioned import sent_as
 from fusiond.server.protocol.messages import Peer
 
 _CONNECTED_SECONDS = 10.0
@@ -29,7 +30,8 @@ class Sensors:
         pairs = batch.key.codes[keyed] * len(experts) + batch.expert.codes[keyed]
         for pair in np.bincount(pairs).nonzero()[0].tolist():
             key, expert = divmod(pair, len(experts))
-            self._heard[batch.key.names[key], experts[expert]] = now
+            for name in (experts[expert], sent_as(experts[expert])):
+                self._heard[batch.key.names[key], name] = now
 
     def heartbeat(self, expert: str, peer: Peer, now: float) -> None:
         self._heard[peer[0], expert] = now

@@ -5,6 +5,7 @@ import numpy as np
 from fusiond.limits import LIST_ROW_BYTES, MAX_DELAY_SECONDS
 from fusiond.policy.routes import Routes
 from fusiond.policy.schema import Policy
+from fusiond.policy.versioned import sent_as
 
 FLOAT_BYTES = 8
 # A delay must neither make a frame stale, nor keep much of a window's evidence from it.
@@ -29,6 +30,7 @@ class Widths:
         if any(takes_lists(route.policy) for route in routes):
             self.row_bytes += LIST_ROW_BYTES
         experts = [named for route in routes for named in route.policy.experts.items()]
+        experts += [(sent_as(name), expert) for name, expert in experts]
         self.badges = {name for name, expert in experts if expert.role == "claim"}
         self.distances = {name for name, expert in experts if expert.input == "distance"}
         self.delay_seconds = min(
