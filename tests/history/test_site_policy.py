@@ -11,6 +11,8 @@ OWN = """
 cooldown_seconds = 0.0
 [experts.face]
 required = true
+input = "similarity"
+threshold = 0.15
 [experts.iris]
 role = "shadow"
 input = "similarity"

@@ -53,5 +53,15 @@ class SitePolicy:
             stated["fusion"] = {"nobody": site.fusion.nobody}
         policy = Settings(stated=stated).policy(model)
         if site.window.kind == policy.window.kind:
-            return replace(policy, lockout=site.lockout)
-        return policy
+            policy = replace(policy, lockout=site.lockout)
+        # With no model, the site's thresholds were its whole rule, which this model replaces.
+        return self._with_floors(policy) if site.trained else policy
+
+    def _with_floors(self, policy: Policy) -> Policy:
+        """The vendors' thresholds that the site set beside its own model."""
+        experts = dict(policy.experts)
+        for name, own in self.latest.experts.items():
+            tried = experts.get(name)
+            if tried and tried.role == own.role == "matcher" and tried.input == own.input:
+                experts[name] = replace(tried, threshold=own.threshold)
+        return replace(policy, experts=experts)
