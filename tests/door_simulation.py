@@ -309,7 +309,7 @@ def _simulated_time(site):
         deliveries.clear()
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
-        for name in ("_sent", "_visits_over", "_refused", "_stale"):
+        for name in ("_refused", "_stale"):
             emptied = getattr(in_process, name).copy()
             emptied.clear()
             stack.enter_context(patch.object(in_process, name, emptied))

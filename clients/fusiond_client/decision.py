@@ -111,6 +111,12 @@ class Decision:
         return name
 
     @property
+    def visit(self) -> int | None:
+        """The same for all of an attempt's decisions on one person's stay, if it has visits."""
+        visit: int | None = self._fields.get("visit")
+        return visit
+
+    @property
     def experts(self) -> dict[str, ExpertSummary]:
         return {
             name: ExpertSummary(expert["count"], expert["gated"], expert["pooled"])

@@ -254,7 +254,6 @@ class Delivery(threading.Thread):
             elif len(block) > 1:
                 self._waiting.extendleft(reversed(block.parts(math.ceil(len(block) / 2))))
         if fits:
-            in_process.note_sent(block.attempts)
             self._send_message(message)
         elif len(block) == 1:
             self._report(RefusedError(Code.TOO_LARGE, "one observation is over 1 MiB", (None,)))

@@ -9,24 +9,15 @@ import math
 import os
 import sys
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable
 
-from fusiond_client.clock import local_now
 from fusiond_client.errors import FusiondError
 from fusiond_client.wire import MAX_REMEMBERED_ATTEMPTS
 
-_REMEMBERED_MESSAGES = 64
-
-_sent: deque[tuple[float, list[str]]] = deque(maxlen=_REMEMBERED_MESSAGES)
 _lock = threading.Lock()
-_visits_over: OrderedDict[str, float] = OrderedDict()
 _refused: OrderedDict[str, float] = OrderedDict()  # when the last such frame was captured
 _stale: OrderedDict[str, float] = OrderedDict()  # the same, of those refused for their time
-
-
-def note_sent(attempts: list[str]) -> None:
-    _sent.append((local_now(), attempts[-MAX_REMEMBERED_ATTEMPTS:]))
 
 
 def note_refused(attempt: str, captured: float, stale: bool) -> None:
@@ -42,32 +33,11 @@ def last_refused(attempt: str) -> float:
     return _refused.get(attempt, -math.inf)
 
 
-def visit_is_over(attempt: str) -> None:
-    _remember(_visits_over, attempt, local_now())
-
-
-def last_visit_over(attempt: str) -> float:
-    """When this process was last given a decision on the attempt."""
-    return _visits_over.get(attempt, -math.inf)
-
-
 def _remember(times: OrderedDict[str, float], attempt: str, time: float) -> None:
     with _lock:
         times[attempt] = max(time, times.pop(attempt, time))
         if len(times) > MAX_REMEMBERED_ATTEMPTS:
             times.popitem(last=False)
-
-
-def last_sent(attempt: str) -> float:
-    """When this process last sent a row of a visit whose decision it awaits. Infinity if unknown.
-
-    A decision made after that is this visit's, which a daemon that has restarted cannot know.
-    """
-    over = last_visit_over(attempt)
-    for time, attempts in reversed(list(_sent)):
-        if time > over and attempt in attempts:
-            return time
-    return math.inf
 
 
 def check_not_forked(process: int, what: str) -> None:
@@ -90,7 +60,6 @@ def at_exit(call: Callable[[], None]) -> Callable[[], None]:
 def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()  # a thread of the parent's may have held it
-    _sent.clear()
 
 
 if hasattr(os, "register_at_fork"):

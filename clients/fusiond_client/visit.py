@@ -50,9 +50,6 @@ class VisitWaiter:
         deadline = math.inf if timeout is None else called + max(timeout, _SHORTEST_WAIT_SECONDS)
         line = self._borrow()
         ticket = self._unused_tickets.pop(attempt, None) or secrets.token_hex(8)
-        # A decision made from this moment on cannot have gone to an earlier visit.
-        # A `since` that was taken once, above a loop, must not reach back over those visits.
-        mine_from = called if since is None else max(since, in_process.last_visit_over(attempt))
 
         # Told this, the daemon gives a fresh window to somebody whose accept rests on older frames.
         visit_began = since
@@ -62,7 +59,7 @@ class VisitWaiter:
             request: Message = {
                 "attempt": attempt,
                 "ticket": ticket,
-                "within_seconds": max(now - mine_from, 0.0),
+                "within_seconds": max(now - called, 0.0),
                 "wait_seconds": min(max(deadline - now, 0.0), WAIT_SECONDS),
             }
             if visit_began is not None:
@@ -72,8 +69,6 @@ class VisitWaiter:
         heard = called
         try:
             yield from _await_own_frames(line, attempt, deadline)
-            if since is None:
-                mine_from = min(called, in_process.last_sent(attempt))
             while local_now() < deadline and not line.closed:
                 answer = yield from line.answer(read, deadline)
                 if answer is None:
@@ -91,7 +86,6 @@ class VisitWaiter:
                             in_process.last_refused(attempt), in_process.last_stale(attempt)
                         )
                     continue
-                in_process.visit_is_over(attempt)
                 return _decision_in(answer)
             if line.closed:
                 raise FusiondError("this reader is closed")

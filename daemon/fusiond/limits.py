@@ -64,8 +64,7 @@ LOG_SECONDS = 60.0
 
 # What the daemon remembers in order to answer `wait_for`.
 LOOK_BACK_SECONDS = 60.0
-MAX_RECENT_ROWS = 500_000
-MAX_RECENT_BATCH_CELLS = 20_000  # of posteriors and lists; a batch with more is kept without them
+RECONNECT_SECONDS = 1.0  # for senders, after an outage: ZeroMQ tries again every 0.1 to 0.2 seconds
 MAX_RECENT_DECISIONS = 500_000
 REMEMBERED_HAND_OVERS = 1 << 15  # through a restart, by decision id
 MAX_CACHED_CELLS = 400_000  # of the newest decisions, kept ready for readers

@@ -272,6 +272,6 @@ def test_busy_is_waited_out():
                 )
             )
         assert face.pending == 1
-        site.advance(2.5)
+        site.advance(6.5)
         eventually(lambda: site.daemon.run_round(0.01) or not face.pending)
         face.close()

@@ -64,12 +64,16 @@ def test_a_sliding_decision_does_not_cover_newer_rows():
         assert visit(site, "a") != []
 
 
-def test_after_a_restart_only_a_visit_that_spans_the_decision_gets_it():
+def test_after_a_restart_an_earlier_accept_waits_for_the_sensors_to_connect_again():
     with site_for(FACE) as site:
         show(site, 0.9, end=True)
         site.restart(downtime=2)
         assert visit(site, "a", within_seconds=1.0) == []
         assert visit(site, "a", within_seconds=3.0) == ["accept"]
+        site.advance(1.1)
+        assert visit(site, "a") == ["accept"]
+        show(site, 0.1)
+        assert visit(site, "a") == []
 
 
 def test_a_step_of_the_wall_clock_revives_nothing_for_any_reader():

@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from door_simulation import CONTROLLERS, WrongOpening, simulate
+from fusiond.engine.engine import Engine
+from fusiond.engine.windows import Present
 from fusiond.server.reading.read_replies import ReadReply
 from fusiond.server.reading.readers import Readers
 from fusiond.server.reading.tickets import Tickets
@@ -32,7 +34,7 @@ def hand_out_again(monkeypatch):
 
 
 def ignore_later_rows(monkeypatch):
-    monkeypatch.setattr("fusiond.server.reading.tickets.is_superseded", lambda *_: False)
+    monkeypatch.setattr(Engine, "present", lambda _, attempts: Present.unknown(len(attempts)))
 
 
 def ignore_frames_in_flight(monkeypatch):

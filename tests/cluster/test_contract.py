@@ -156,7 +156,7 @@ def test_history_is_explained_exported_replayed_and_forgotten(daemon_for):
         assert {row["claim"] for row in rows_from("export", "-c", daemon.config)} == {"bo"}
         assert lasting(decisions(daemon, 5)) == lasting(d for d in made if d.claim == "bo")
         restart(daemon)
-        visit(daemon, ["d/11"], 0.5, claim="bo")
+        visit(daemon, ["d/11"], 0.75, claim="bo")
         assert [(d.attempt, d.observations) for d in decisions(daemon, 6)[5:]] == [("d/11", 4)]
         assert "none differs" in run("replay", daemon.config).stderr
 

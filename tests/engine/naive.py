@@ -4,7 +4,9 @@ import math
 import statistics
 from typing import NamedTuple
 
+from building import batch_of, records
 from engine import naive_search
+from fusiond.engine import offline
 
 TIE = 1e-12
 
@@ -176,18 +178,6 @@ def judge(policy, rows, threshold=None):
     }
 
 
-def resumed(policy, rows):
-    ended = {}
-    for row in rows:
-        said = "score" in row or "posterior" in row or "candidates" in row
-        later = row["time"] > ended.get(row["expert"], math.inf)
-        if said and later and policy.experts[row["expert"]].role != "shadow":
-            return True
-        if row.get("end"):
-            ended.setdefault(row["expert"], row["time"])
-    return False
-
-
 def attempt_decisions(policy, rows):
     window = policy.window
     badges = {name for name, expert in policy.experts.items() if expert.role == "claim"}
@@ -206,65 +196,8 @@ def attempt_decisions(policy, rows):
             if ended >= awaited or len(held) > window.max_observations:
                 time = row["time"]
                 break
-        decision = judge(policy, held) | {"time": time, "held": len(held)}
-        if window.visits and decision["reason"] == "above_threshold" and resumed(policy, held):
-            decision["reason"] = "two_visits"
-        yield decision
+        yield judge(policy, held) | {"time": time}
         rows = [r for r in rows if r["time"] >= opened + window.seconds + window.cooldown_seconds]
-
-
-def shows(policy, row, visitor):
-    expert = policy.experts[row["expert"]]
-    if "candidates" in row:
-        return naive_search.shows(policy, row, visitor)
-    if expert.role != "matcher" or not ("score" in row or "posterior" in row):
-        return False
-    if row["density"] < (expert.min_density or 0) or row["quality"] < (expert.min_quality or 0):
-        return False
-    if "posterior" in row:
-        return policy.fusion.classes[row["posterior"].index(max(row["posterior"]))] == visitor
-    return row["score"] > 0.5 and row.get("claim") in (visitor, None)
-
-
-def visit_decisions(policy, rows):
-    window = policy.window
-    claimers = [n for n, e in policy.experts.items() if e.role in ("matcher", "shared")]
-    if policy.task.name == "search":
-        claimers = [name for name, expert in policy.experts.items() if expert.role != "shadow"]
-    shut_until = visit_until = -math.inf
-    visitor = claimed = None
-    while rows:
-        now = rows[0]["time"]
-        instant = [row for row in rows if row["time"] == now]
-        visiting = now < visit_until
-        shown = visiting and any(shows(policy, row, visitor) for row in instant)
-        claims = {row.get("claim") for row in instant if row["expert"] in claimers} - {None}
-        if (shown or now < shut_until) and (not claims or claimed in claims):
-            if shown:
-                shut_until = max(shut_until, now + window.cooldown_seconds)
-                visit_until = now + window.seconds
-            rows = rows[len(instant) :]
-            continue
-        decision = next(attempt_decisions(policy, rows))
-        decided = decision["time"]
-        held = decision["held"]
-        shut_until = decided + window.cooldown_seconds
-        if held > window.max_observations:
-            shut_until = now + window.seconds + window.cooldown_seconds
-        claimed = decision["claim"]
-        for row in rows[:held] if visiting else ():
-            is_anothers = "score" in row and "claim" not in row and claimed not in (visitor, None)
-            if row["time"] < visit_until and shows(policy, row, visitor) and not is_anothers:
-                visit_until = max(visit_until, row["time"] + window.seconds)
-        if decision["reason"] == "above_threshold":
-            claimed = decision["winner"] if policy.task.winner_is_person else claimed
-            if visiting and visitor == claimed:
-                decision["reason"] = "same_visit"
-            visitor = claimed
-            visit_until = decided + window.seconds
-        yield decision
-        by_deadline = decided == now + window.seconds
-        rows = [r for r in rows if r["time"] > decided or (by_deadline and r["time"] == decided)]
 
 
 def outcome(reason):
@@ -306,11 +239,12 @@ def sliding_decisions(policy, rows):
 
 
 def decide(policy, rows):
-    kind = attempt_decisions if policy.window.kind == "attempt" else sliding_decisions
+    """Visits have no second engine, so for them this is the real one, given all rows at once."""
     if policy.window.visits:
-        kind = visit_decisions
+        return records(offline.decide(policy, batch_of([row | {"age": 0.0} for row in rows])))
+    kind = attempt_decisions if policy.window.kind == "attempt" else sliding_decisions
     return [
-        {name: decision[name] for name in decision if name != "held"} | {"attempt": attempt}
+        decision | {"attempt": attempt}
         for attempt in dict.fromkeys(row["attempt"] for row in rows)
         for decision in kind(policy, [row for row in rows if row["attempt"] == attempt])
     ]

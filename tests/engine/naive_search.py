@@ -35,15 +35,6 @@ def best_on(expert, row):
     )
 
 
-def shows(policy, row, visitor):
-    expert = policy.experts[row["expert"]]
-    if not passes_gate(policy, row) or best_on(expert, row) != visitor:
-        return False
-    if policy.search_model:
-        return ratios(policy, row, is_shallow(policy, row))[visitor] > 0
-    return sign(expert) * (row["candidates"][visitor] - expert.threshold) > 0
-
-
 def margin(expert, frames, person, pool):
     """How far past the threshold the person's pooled score is, or None if it cannot be pooled."""
     threshold = sign(expert) * expert.threshold

@@ -50,8 +50,8 @@ def random_policy(random, visits=False):
     return Policy(experts, window, fusion)
 
 
-def random_search_policy(random):
-    plain = random_policy(random, visits=True)
+def random_search_policy(random, visits=True):
+    plain = random_policy(random, visits)
     experts = {}
     for number in range(random.randint(1, 2)):
         experts[f"e{number}"] = Expert(

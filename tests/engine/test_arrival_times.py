@@ -10,7 +10,8 @@ WRAP_SECONDS = 2**31 / 1e6
 
 def decided(seconds, start, rows):
     policy = policy_of(
-        f"[window]\nvisits = true\nseconds = {seconds}\n[experts.face]\n[experts.voice]\n"
+        f"[window]\nvisits = true\nseconds = {seconds}\n[experts.face]\n[experts.live]\n"
+        'role = "liveness"'
     )
     timed = [
         {"attempt": "front", "score": 0.9, "time": start + share * seconds} | row
@@ -21,10 +22,11 @@ def decided(seconds, start, rows):
 
 @pytest.mark.parametrize("start", [0, WRAP_SECONDS - 1, 2 * WRAP_SECONDS - 1, 1.8e9])
 @pytest.mark.parametrize("seconds", [3, 2_147, 3_000, 86_400])
-def test_a_score_after_its_experts_end_is_noticed(seconds, start):
-    rows = [
-        (0, {"expert": "face", "end": True}),
-        (0, {"expert": "voice"}),
-        (0.99, {"expert": "face"}),
-    ]
-    assert decided(seconds, start, rows) == ["two_visits"]
+def test_liveness_outside_the_span_of_the_frames_is_noticed(seconds, start):
+    def reason(share):
+        faces = [(0.5, {"expert": "face"}), (0.9, {"expert": "face"})]
+        rows = sorted([*faces, (share, {"expert": "live"})], key=lambda row: row[0])
+        return decided(seconds, start, rows)
+
+    assert reason(0.7) == ["above_threshold"]
+    assert reason(0) == ["required_missing"]

@@ -1,4 +1,7 @@
-"""The engine agrees with the naive reference, however the stream is cut."""
+"""The engine agrees with the naive reference, however the stream is cut.
+
+The rules of visits are plain Python already. test_people.py and test_batching.py hold those.
+"""
 
 from random import Random
 
@@ -31,9 +34,9 @@ def assert_like_reference(found, policy, rows):
 
 def random_stream(random, search):
     if search:
-        policy = random_search_policy(random)
+        policy = random_search_policy(random, visits=False)
         return policy, random_search_rows(random, policy)
-    policy = random_policy(random, visits=True)
+    policy = random_policy(random)
     return policy, random_rows(random, policy)
 
 
@@ -48,7 +51,7 @@ def test_any_cut_gives_the_reference_decisions_in_one_order(seed, search):
         assert_like_reference(whole, policy, rows)
 
         engine, found = Engine(policy), []
-        for part in random_cuts(random, rows, within_instants=not policy.window.visits):
+        for part in random_cuts(random, rows, within_instants=True):
             found += records(engine.step(batch_of(part), part[-1]["time"]).decisions)
         found += records(engine.step(NOTHING, END_OF_TIME, punctual=True).decisions)
         assert found == [pytest.approx(d, abs=1e-12) for d in whole]
@@ -72,7 +75,7 @@ def test_taking_a_grouped_table_a_few_attempts_at_a_time_changes_nothing(seed, m
     random = Random(seed)
     monkeypatch.setattr("fusiond.engine.offline._ROWS_AT_ONCE", 7)
     for _ in range(30):
-        policy = random_policy(random, visits=True)
+        policy = random_policy(random)
         rows = sorted(random_rows(random, policy), key=lambda row: row["attempt"])
         at_once = records(decide(policy, batch_of([row | {"time": 0.0} for row in rows])))
         untimed = batch_of([{name: row[name] for name in row if name != "time"} for row in rows])

@@ -34,6 +34,6 @@ def test_a_slow_frame_of_the_last_visitor_is_not_in_the_arithmetic():
         found = json_from("explain", second["id"], "-c", site.config_path)
     assert [row["fate"] for row in alone["observations"]] == ["pooled"]
     assert (second["outcome"], second["winner"]) == ("accept", "bo")
-    assert [row["fate"] for row in found["observations"]] == ["pooled", "last visitor's"]
+    assert [row["fate"] for row in found["observations"]] == ["pooled", "somebody else's"]
     assert found["arithmetic"]["person"] == "bo"
     assert found["arithmetic"]["pooled"]["face"] == pytest.approx(0.7)

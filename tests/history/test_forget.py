@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from commands import rows_from, run
+from fusiond.engine.visit_windows import without_person
 from fusiond.history.forget import forget
 from fusiond.standalone.archive import FolderArchive
 from fusiond.standalone.store import SqliteStore
@@ -168,19 +169,19 @@ def test_the_person_before_her_at_a_door_keeps_his_visit():
 
 
 def test_the_next_visitor_at_a_door_keeps_his_visit_and_no_sign_of_hers():
-    def visitors():
+    def remembered():
         with closing(SiteArchive(site)) as archive:
             marks = [entry.marks for entry in archive.entries(0)]
-        return {int(n) for m in marks for name in ("visitor", "claimed") for n in m.get(name, ())}
+        return {name for name in ("ann", "bo") for own in marks if without_person(own, name)}
 
     with site_for("[window]\nseconds = 1.0\nvisits = true\n" + LIVE_FACE) as site:
         sit(site, ["ann"] * 15 + ["bo"] * 15, "door")
         site.advance(5)
         hers, his = site.decisions()
         assert (hers["outcome"], his["outcome"]) == ("accept", "accept")
-        assert len(visitors() - {0}) == 2
+        assert remembered() == {"ann", "bo"}
         forget_at(site, "ann")
-        assert len(visitors() - {0}) == 1
+        assert remembered() == {"bo"}
         assert site.decisions() == [his]
         assert [row["id"] for row in rows_from("replay", site.config_path)] == [str(his["id"])]
         assert "none differs" in run("replay", site.config_path).stderr

@@ -105,7 +105,8 @@ def test_a_stranger_who_was_nearest_to_them_and_the_next_visitor_keep_their_rows
         site.advance(0.1)
         send(sensor, "face", "b", candidates={"annabel": 0.2, "bo": 0.8}, gallery=2)
         forget_at(site, "annabel")
-        (decision,) = site.decisions()
+        decision, interrupted = site.decisions()
+        assert (interrupted["reason"], interrupted["winner"]) == ("forgotten", "bo")
         rows = exported(site)
         assert [row["score"] for row in rows] == ["0.4", "0.1", "0.2", "0.8"]
         assert (decision["attempt"], decision["winner"]) == ("a", rows[0]["candidate"])

@@ -61,7 +61,7 @@ def test_a_loop_gets_one_accept_for_each_visit(policy, frame_of):
 def test_a_busy_controller_still_admits_whoever_stayed(policy, frame_of):
     with site_for(policy) as site:
         door = Door(site)
-        door.sees(frame_of("ann"), 6.5)
+        door.sees(frame_of("ann"), 5)
         assert door.admits() == ["ann"]
 
 
@@ -84,12 +84,47 @@ def test_nor_is_a_stranger(stay):
 
 
 @pytest.mark.parametrize(("badge", "admitted"), [("ann", ["ann"]), ("bo", [])])
-def test_nor_is_the_holder_of_another_badge(badge, admitted):
+def test_a_swipe_is_judged_on_its_own_frames(badge, admitted):
     with site_for(BADGES) as site:
         door = Door(site)
         door.sees(KINDS["search"][1]("ann"), 3.25)
         door.sees({"expert": "badge", "claim": badge}, 0.25)
+        assert door.admits() == []
+        door.sees(KINDS["search"][1]("ann"), 1)
         assert door.admits() == admitted
+
+
+@every_kind
+def test_a_reader_that_comes_late_finds_the_last_persons_accept_expired(policy, frame_of):
+    with site_for(policy) as site:
+        door = Door(site)
+
+        def seconds_left():
+            return site.connect().ask({"read": {"after": 0}})["seconds_left"][0]
+
+        door.sees(frame_of("ann"), 3.25)
+        assert seconds_left() > 0
+        door.sees(frame_of("bo"), 0.25)
+        assert seconds_left() == 0
+        site.restart()
+        assert seconds_left() == 0
+
+
+@pytest.mark.parametrize(
+    "trailing",
+    [
+        {"expert": "old", "score": 0.1, "claim": "bo"},
+        {"expert": "face", "score": 0.9, "claim": "ann"},
+        {"expert": "face", "end": True},
+    ],
+)
+def test_what_shows_nobody_new_costs_no_accept(trailing):
+    with site_for('[experts.face]\n[experts.old]\nrole = "shadow"') as site:
+        door = Door(site)
+        door.sees(KINDS["claims"][1]("ann"), 3.25)
+        site.advance(1.2)
+        door.sees(trailing, 0.25)
+        assert door.admits() == ["ann"]
 
 
 @every_kind

@@ -66,6 +66,7 @@ def test_a_decision_has_every_field(site):
             "observations": 2,
             "policy": site.config.routes.hash,
             "policy_name": "default",
+            "visit": 0,
             "experts": {
                 "face": {"count": 1, "gated": 0, "pooled": 0.9},
                 "voice": {"count": 1, "gated": 0, "pooled": 0.7},

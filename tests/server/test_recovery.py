@@ -53,12 +53,12 @@ def test_restarts_at_random_change_no_decision(seed):
         assert {name: decision[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
 
 
-def test_a_restart_keeps_cooldowns_and_sender_positions(site):
+def test_a_restart_keeps_visits_and_sender_positions(site):
     first = [m | END | {"sender": "s", "seq": n} for n, m in enumerate([FACE, VOICE], 1)]
     site.connect().tell(*first)
     site.restart(downtime=1)
     assert site.connect().tell(first[1]) == [{"ack": 2}]
-    site.connect().tell(FACE | END, VOICE | END)
+    site.connect().tell(FACE | END | {"time": site.wall - 1})
     assert reasons(site) == ["above_threshold"]
     site.advance(3)
     site.connect().tell(FACE | END, VOICE | END)

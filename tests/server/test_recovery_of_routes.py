@@ -14,7 +14,7 @@ from engine import naive
 from engine.scenarios import random_policy, random_rows
 from fusiond.errors import StoreError
 from fusiond.policy.routes import Route, Routes
-from fusiond.standalone.database import FILE_NAME
+from fusiond.standalone.database import FILE_NAME, FORMAT_VERSION
 from golden.test_golden import DOOR, restored
 from one_round import tell_in_one_round
 from serving import site_for
@@ -105,7 +105,7 @@ def test_the_first_format_is_migrated_only_by_a_writer():
         run("export", "-c", site.config_path)
         assert format_of(site) == 1
         run("lock", "zoe", "-c", site.config_path)
-        assert format_of(site) == 2
+        assert format_of(site) == FORMAT_VERSION
         assert json_from("lock", "-c", site.config_path)[0]["name"] == "zoe"
         assert "none differs" in run("replay", site.config_path).stderr
 

@@ -19,6 +19,7 @@ from fusiond.columns.arrays import Floats, Ints
 from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
+from fusiond.engine.windows import Present
 from fusiond.limits import ROUND_ROWS_JUDGED
 from fusiond.policy.routes import Routes
 from fusiond.timeline.locks import Locks
@@ -168,8 +169,17 @@ class Backend(DecisionLog, Protocol):
     def forget(self, claim: str) -> tuple[int, Committed]:
         """Close the claim's open windows, counting them, and clear its lockout."""
 
-    def end_visit(self, attempt: str) -> None:
-        """Its accept opened no door, so let whoever still stands there have another window."""
+    def present(self, route: str, attempts: list[str]) -> Present:
+        """Who is at each of them now, as the engine has it."""
+
+    def has_judged(self, attempt: str, acknowledged_by: float) -> bool:
+        """Whether `present` reflects its rows that were acknowledged by that steady time.
+
+        If not, a later `commit` will bring that about.
+        """
+
+    def end_visit(self, attempt: str, seconds_ago: float) -> None:
+        """Whoever has stood there for that long may be accepted again: their accept is no use."""
 
     def adopt(self, config: Config) -> None:
         """Take its routes, retention and limits, or raise and change nothing.

@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -58,6 +59,7 @@ def command(
                 raise click.UsageError("--ignore changes the decisions: give -c or --model too.")
             else:
                 comparison = reproduce(archive, policy_name)
+            tally.upgraded = comparison.upgraded
             write_frames(tally.counting(comparison.frames), comparison.columns, output)
         click.echo(f"{tally.outcomes()}; {tally.changes()}", err=True)
     else:
@@ -73,6 +75,8 @@ class _Tally:
     def __init__(self) -> None:
         self._outcomes: Counter[str] = Counter()
         self._changes: Counter[tuple[str, str]] = Counter()
+        self._changes_before_upgrade = 0
+        self.upgraded = -math.inf
 
     def counting(self, frames: Iterable["pl.DataFrame"]) -> Iterator["pl.DataFrame"]:
         for frame in frames:
@@ -81,6 +85,10 @@ class _Tally:
                 self._outcomes[outcome] += count
                 if was != outcome:
                     self._changes[was or "none", outcome] += count
+            if "was" in frame:
+                changed = frame["was"].ne_missing(frame["outcome"])
+                is_old = frame["time"] <= self.upgraded
+                self._changes_before_upgrade += int((changed & is_old).sum())
             yield frame
 
     def outcomes(self) -> str:
@@ -91,4 +99,7 @@ class _Tally:
         if not self._changes:
             return "none differs from the stored"
         moves = sorted(self._changes.items())
-        return "changed: " + ", ".join(f"{n:,} from {was} to {now}" for (was, now), n in moves)
+        said = "changed: " + ", ".join(f"{n:,} from {was} to {now}" for (was, now), n in moves)
+        if self._changes_before_upgrade:
+            said += f"; an earlier release made {self._changes_before_upgrade:,} of those"
+        return said

@@ -19,10 +19,11 @@ from fusiond.cluster.decision_log import ROW_BITS, Heard, issued_in, position_af
 from fusiond.cluster.gateway import Gateway
 from fusiond.cluster.locking import ClusterLocking
 from fusiond.cluster.node import Node
-from fusiond.cluster.records import DecisionMessage, read
+from fusiond.cluster.records import DecisionMessage, InboxMessage, read
 from fusiond.cluster.streams import Streams
 from fusiond.columns.arrays import Floats
 from fusiond.config import Config
+from fusiond.engine.windows import Present
 from fusiond.errors import StoreError
 
 log = logging.getLogger("fusiond")
@@ -53,7 +54,7 @@ class ClusterBackend:
             stack.callback(self._streams.bus.close)
             self._run = self._streams.bus.run
             self.store_id = self._streams.store_id
-            self._gateway = Gateway(self._streams)
+            self._gateway = Gateway(self._streams, self._wrote)
             self._witness = stack.enter_context(closing(Witness(config.state_dir)))
             progress = self._witness.read(self.store_id)
             if self._witness.knew_another_store:
@@ -63,6 +64,7 @@ class ClusterBackend:
                 )
             self._node = Node(config, self._clock, self._streams, self._hear)
             self._view = self._node.view
+            self._presence = self._view.decisions.presence
             self._locking = ClusterLocking(self._streams, self._view.locks)
             stack.callback(lambda: self._run(self._node.stop()))
             heard = self._run(self._node.start(progress.reached if progress else 0))
@@ -136,8 +138,22 @@ class ClusterBackend:
     def rest(self) -> None:
         """A commit leaves no work behind."""
 
-    def end_visit(self, attempt: str) -> None:
-        self._run(self._gateway.end_visit(attempt))
+    def present(self, route: str, attempts: list[str]) -> Present:
+        return self._presence.of(attempts)
+
+    def has_judged(self, attempt: str, acknowledged_by: float) -> bool:
+        partition = self._gateway.partition_of(attempt)
+        awaited = self._presence.awaited(partition, acknowledged_by)
+        if awaited and self._presence.should_ask(partition, awaited):
+            self._run(self._gateway.tell_owner(attempt, InboxMessage(asks=True)))
+        return awaited is None
+
+    def _wrote(self, partition: int, seq: int) -> None:
+        self._presence.wrote(partition, seq, self._clock.steady())
+
+    def end_visit(self, attempt: str, seconds_ago: float) -> None:
+        notice = InboxMessage(visit_at=attempt, visit_before=self._clock.now() - seconds_ago)
+        self._run(self._gateway.tell_owner(attempt, notice))
 
     def adopt(self, config: Config) -> None:
         self._run(self._node.adopt(config))

@@ -18,7 +18,8 @@ from fusiond.cluster.bus import ConflictError, gathered
 from fusiond.cluster.clock import ClusterClock
 from fusiond.cluster.log import StoredMessage
 from fusiond.cluster.losses import Losses
-from fusiond.cluster.records import DecisionMessage, read
+from fusiond.cluster.presence import SharedPresence
+from fusiond.cluster.records import Announcement, DecisionMessage, read
 from fusiond.cluster.shared import SharedLocks
 from fusiond.cluster.streams import Streams, UnknownPolicyError
 from fusiond.columns.decisions import Decisions
@@ -116,6 +117,7 @@ class SharedDecisions:
         self.heard_time = 0.0  # the stamp on that message, if it was heard in this run
         self.lost_until = 0.0  # the stamp on the last message that it knows to be lost
         self.lockouts = Lockouts()
+        self.presence = SharedPresence()
         self._saved = 0
         self._last: dict[int, LastIssued] = {}  # by partition
         self._writing_tries = asyncio.Lock()
@@ -183,9 +185,12 @@ class SharedDecisions:
         if issued:
             issued = issued._replace(offset=self._offset(stored, issued.decisions))
         _count(self.lockouts, message)
+        if message.announcement:
+            self.presence.hear(message.announcement, self._clock.steady())
         self.seq = stored.seq
         self.heard_time = stored.time
-        self._on_heard(Heard(stored.seq, issued, forgot=not message.last_id))
+        forgot = not message.last_id and not message.announcement
+        self._on_heard(Heard(stored.seq, issued, forgot))
 
     def _drop_polls_before(self, seq: int) -> None:
         """Leave first the latest poll that did not find this message."""
@@ -233,8 +238,14 @@ class SharedDecisions:
         self._last[partition] = last
         return last
 
-    async def issue(self, partition: int, group: Decisions) -> Decisions | None:
+    async def announce(self, announcement: Announcement) -> None:
+        """Where there is no group to carry it."""
+        async with self._writing_tries:
+            await self._log.append(codec.seal(DecisionMessage(announcement=announcement)))
+
+    async def issue(self, group: Decisions, announcement: Announcement) -> Decisions | None:
         """Once only, whoever else tries. Returns the group as issued, if this call issued it."""
+        partition = announcement.partition
         has_tries = len(tries(self._rule_for(group), group)) > 0
         while True:
             await self.verify()
@@ -243,34 +254,38 @@ class SharedDecisions:
                 return None
             try:
                 if has_tries:
-                    return await self._append_tries(partition, group, last)
+                    return await self._append_tries(group, announcement, last)
                 # Or a stream of these could make this node's tries conflict for ever.
                 async with self._writing_tries:
                     pass
-                return await self._append(partition, group, last, None)
+                return await self._append(group, announcement, last, None)
             except ConflictError:
                 self._last.pop(partition, None)
 
     def _rule_for(self, group: Decisions) -> Lockout | None:
         return self._streams.policy(group.legend.policy).lockout
 
-    async def _append_tries(self, partition: int, group: Decisions, last: LastIssued) -> Decisions:
+    async def _append_tries(
+        self, group: Decisions, announcement: Announcement, last: LastIssued
+    ) -> Decisions:
         async with self._writing_tries:
             end = await self._log.last()
             while self.seq < end:
                 await self._hear_some()
-            return await self._append(partition, group, last, self.seq)
+            return await self._append(group, announcement, last, self.seq)
 
     async def _append(
-        self, partition: int, group: Decisions, last: LastIssued, after: int | None
+        self, group: Decisions, announcement: Announcement, last: LastIssued, after: int | None
     ) -> Decisions:
+        partition = announcement.partition
         first_id = int(group.id[0])
         last_id = int(group.id[-1])
         ids = public_ids(group.id, partition, self._streams.partitions)
         issued = replace(group, id=ids, reason=group.reason.copy())
         self._locks.value.overrule(issued)
         changes = self.lockouts.judge(self._rule_for(group), issued)
-        message = DecisionMessage(codec.encode_decisions(issued), first_id, last_id, changes)
+        page = codec.encode_decisions(issued)
+        message = DecisionMessage(page, first_id, last_id, changes, announcement)
         seq = await self._log.append(
             codec.seal(message), str(partition), after=after, after_in_topic=last.seq
         )

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -61,8 +61,10 @@ def _messages(parts: list[_Rows]) -> Iterator[bytes]:
 class Gateway:
     """What any node writes, whichever partitions it owns."""
 
-    def __init__(self, streams: Streams) -> None:
+    def __init__(self, streams: Streams, wrote: Callable[[int, int], None]) -> None:
+        """`wrote` is told the partition and the number of each message of rows."""
         self._streams = streams
+        self._wrote = wrote
         self.positions = SharedPositions(streams.senders)
 
     def submit(self, submission: Submission, routes: Routes, sent: float) -> None:
@@ -83,9 +85,11 @@ class Gateway:
         messages = {number: list(_messages(rows)) for number, rows in parts.items()}
         self._streams.bus.run(self._store(messages, submission))
 
-    async def end_visit(self, attempt: str) -> None:
-        (number,) = partitions_of([attempt], self._streams.partitions).tolist()
-        await self._streams.inboxes[number].append(seal(InboxMessage(visit_at=attempt)))
+    def partition_of(self, attempt: str) -> int:
+        return int(partitions_of([attempt], self._streams.partitions)[0])
+
+    async def tell_owner(self, attempt: str, notice: InboxMessage) -> None:
+        await self._streams.inboxes[self.partition_of(attempt)].append(seal(notice))
 
     async def hand_over(self, key: str, decision_id: int, ticket: str) -> bool:
         """The first ticket to be stored wins. It lapses with the senders' positions."""
@@ -99,7 +103,7 @@ class Gateway:
     async def _store(self, messages: dict[int, list[bytes]], submission: Submission) -> None:
         async def in_order(number: int) -> None:
             for message in messages[number]:
-                await self._streams.inboxes[number].append(message)
+                self._wrote(number, await self._streams.inboxes[number].append(message))
 
         await gathered(*map(in_order, messages))
         # Only now, or another node could acknowledge a resend whose rows never got in.

@@ -24,6 +24,7 @@ from nats.aio.msg import Msg
 
 from fusiond.backend.congestion import EVERYONE, limits_reached
 from fusiond.backend.retention import Allowances
+from fusiond.backend.senders import longest_max_age
 from fusiond.cluster.buckets import Bucket
 from fusiond.cluster.bus import gathered
 from fusiond.cluster.clock import ClusterClock
@@ -35,6 +36,7 @@ from fusiond.cluster.streams import NODE_PREFIX, Streams
 from fusiond.cluster.view import View
 from fusiond.config import Config
 from fusiond.errors import InputError, StoreError
+from fusiond.limits import LOOK_BACK_SECONDS
 from fusiond.policy.routes import Routes
 from fusiond.timeline.codec import seal
 
@@ -303,6 +305,8 @@ class Node:
         is_caretaker = 0 in self.partitions
         await horizons.refresh(advance=is_caretaker)
         self.view.decisions.drop_lockouts(horizons.lockouts)
+        asked_about_for = max(LOOK_BACK_SECONDS, longest_max_age(self.view.routes))
+        self.view.decisions.presence.trim(self.view.clock.steady() - asked_about_for)
         share = self._keep.observations.bytes / streams.partitions
         for partition in self.serving:
             await partition.tidy(horizons.observations, share)

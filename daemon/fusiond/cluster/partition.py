@@ -23,7 +23,7 @@ import numpy as np
 from fusiond.backend.senders import remembered_seconds
 from fusiond.cluster.decision_log import LastIssued
 from fusiond.cluster.log import StoredMessage
-from fusiond.cluster.records import InboxMessage, JournalStep, read
+from fusiond.cluster.records import Announcement, InboxMessage, JournalStep, read
 from fusiond.cluster.refitting import refitted
 from fusiond.cluster.view import View
 from fusiond.columns.batch import Batch
@@ -166,7 +166,7 @@ class Partition:
             self._close_as_late(windows)
             self._doubtful_until = max(issued.time, view.decisions.lost_until)
         elif commit:
-            await self._issue(commit)
+            await self._issue(commit, is_asked=True)
         self.sequencer.retain_keys(view.keys.valid)
 
     async def _rebuild(self, seq: int, last: JournalStep, windows: _Windows) -> None:
@@ -284,7 +284,7 @@ class Partition:
         if message.sessions_of is not None:
             sequencer.end_sessions(message.sessions_of)
         if message.visit_at is not None:
-            sequencer.end_visit(message.visit_at)
+            sequencer.end_visit(message.visit_at, message.visit_before)
 
         since = sequencer.needed_since
         stale = any(self._is_stale(*received) for received in group)
@@ -312,7 +312,7 @@ class Partition:
         seq = await self._append_fenced(step)
         view.last_steps[self.number] = (seq, stored.time)
         self._note(seq, step, commit)
-        await self._issue(commit)
+        await self._issue(commit, is_asked=any(message.asks for _, message in group))
         view.late_rows += commit.late_rows
 
     async def _append_fenced(self, step: JournalStep) -> int:
@@ -347,11 +347,25 @@ class Partition:
             self._close_as_late(windows)
         self._unconfirmed = bool(commit.groups)
 
-    async def _issue(self, commit: Commit) -> None:
+    async def _issue(self, commit: Commit, *, is_asked: bool) -> None:
+        decisions = self._view.decisions
+        changes = []
+        for entry in commit.entries:
+            attempts = entry.batch.attempt.names
+            present = self.sequencer.present(entry.route, attempts)
+            changes += decisions.presence.changes(attempts, present)
+        announcement = Announcement(self.number, self._consumed, changes)
+        is_owed = is_asked or bool(changes)
         for group in commit.groups:
-            if issued := await self._view.decisions.issue(self.number, group):
+            if issued := await decisions.issue(group, announcement):
                 self._view.made.append(issued)
                 self.sequencer.end_refused_visits(issued)
+                announcement = Announcement(self.number, self._consumed, [])
+                is_owed = False
+        if is_owed:
+            await decisions.announce(announcement)
+        # The next step must not compare with what is out of date.
+        decisions.presence.hear(Announcement(self.number, 0, changes), self._clock.steady())
 
     async def tidy(self, expired_before: float, max_bytes: float) -> None:
         self.sequencer.sweep(self.sequencer.until)

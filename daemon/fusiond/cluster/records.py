@@ -3,6 +3,7 @@
 Each field states its stored name. Those names are the format, and the attributes' are free.
 """
 
+import math
 from collections.abc import MutableMapping
 from typing import Any, Self, TypeVar
 
@@ -17,7 +18,7 @@ from fusiond.timeline import codec
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.lockout import Changes
 
-FORMAT_VERSION = 2  # added routes, locks and lists; all that the first held reads as it is
+FORMAT_VERSION = 3  # all that the earlier ones held reads as it is
 _R = TypeVar("_R", bound=Struct)
 
 
@@ -29,7 +30,9 @@ class InboxMessage(Struct, omit_defaults=True):
     provenance: Any = field(name="provenance", default=None)  # each row's sender and place
     forget: str | None = field(name="forget", default=None)
     sessions_of: str | None = field(name="sessions_of", default=None)  # locked, or unlocked
-    visit_at: str | None = field(name="visit_at", default=None)  # an attempt whose visit is to end
+    visit_at: str | None = field(name="visit_at", default=None)  # an attempt whose visit is to end,
+    visit_before: float = field(name="visit_before", default=math.inf)  # if it began by then
+    asks: bool = field(name="asks", default=False)  # for an announcement
     route: str = field(name="route", default=DEFAULT_ROUTE)
     policy: str = field(name="policy", default="")  # the hash that the rows are valid under
     routes: str = field(name="routes", default="")  # the hash of those that its writer ran
@@ -90,10 +93,18 @@ class JournalStep(Struct):
         return msgspec.structs.replace(self, first_entry=first, more_entries=more)
 
 
+class Announcement(Struct):
+    """See presence.py."""
+
+    partition: int = field(name="partition")
+    consumed: int = field(name="consumed")
+    changes: list[tuple[bytes, int, bool]] = field(name="changes")  # an attempt, and its `Present`
+
+
 class DecisionMessage(Struct):
     """In the log of decisions: a group of one partition's, and how they changed the lockouts.
 
-    One with no ids is not a partition's. It clears a name's lockout, or is padding.
+    One with no ids only makes an announcement, or clears a name's lockout, or is padding.
     """
 
     decisions: bytes | None = field(name="page", default=None)
@@ -101,6 +112,7 @@ class DecisionMessage(Struct):
     first_id: int = field(name="first_id", default=0)
     last_id: int = field(name="last_id", default=0)
     lockouts: Changes = field(name="lockouts", default_factory=dict)
+    announcement: Announcement | None = field(name="announcement", default=None)
 
 
 def read(body: bytes, kind: type[_R]) -> _R:

@@ -29,7 +29,7 @@ class Reason(IntEnum):
     NOT_TRAINED = 9
     SAME_VISIT = 10
     TWO_VISITS = 11
-    FRAMES_MISSING = 12
+    FRAMES_MISSING = 12  # only in what an earlier release stored
 
     BELOW_THRESHOLD = 100
     CLAIM_CONFLICT = 101
@@ -67,6 +67,7 @@ class Verdicts:
     count: Ints  # windows by experts, as are the next two
     gated: Ints
     pooled: Floats
+    earliest_age: Floats  # how long before the window's first row arrived any was captured
     # In a search, the winner's name or None. `winner` is then -1.
     person: Objects | None = field(default=None, kw_only=True)
 
@@ -105,6 +106,9 @@ class Legend:
     max_age_seconds: float
     winner_is_person: bool = False
     route: str = DEFAULT_ROUTE  # the policy's name at the site
+    # Whether they were made under a release whose windows were slices of arrival time.
+    by_earlier_release: bool = False
+    has_visits: bool = False
 
 
 @dataclass(slots=True)
@@ -116,6 +120,7 @@ class Decisions(Verdicts):
     attempt: Objects
     time: Floats
     window: Ints  # the number of the row that opened the window, among all rows the engine saw
+    visit: Ints  # the number of the first window of that person's stay
     start: Floats  # the attempt's first `rows` rows from this time on were judged
     rows: Ints
     look: Ints  # which early look decided, or -1

@@ -32,6 +32,7 @@ class Record(msgspec.Struct, gc=False):
     observations: int
     policy: str
     policy_name: str
+    visit: int | None
     experts: Any
 
 
@@ -73,6 +74,7 @@ def records(decisions: Decisions) -> list[Record]:
         decisions.observations.tolist(),
         repeat(legend.policy),
         repeat(legend.route),
+        decisions.visit.tolist() if legend.has_visits else repeat(None),
         map(_experts_type(legend.experts), *by_expert),
     )
     return list(map(Record, *columns))

@@ -134,11 +134,13 @@ class Settings:
 
 
 def with_defaults(policy: Policy) -> Policy:
-    """The policy as it is run: with lockout and visits, unless its own sections say otherwise."""
+    """The policy as it is run: by default with lockout, visits and early searches."""
     window = policy.window
     if window.kind != "attempt":
         return replace(policy, lockout=None)
     window = replace(window, visits=window.visits is not False)
+    if window.early is None and policy.task.needs_lists:
+        window = replace(window, early=True)
     return replace(policy, window=window, lockout=in_force(policy.lockout))
 
 

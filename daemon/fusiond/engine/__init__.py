@@ -4,6 +4,6 @@ Public names, by module:
 
 - engine: END_OF_TIME, Engine, Usage
 - offline: decide, rows_at, rows_behind
-- visits: person_digest
-- windows: Marks, NEVER, Outlook
+- visit_windows: without_person
+- windows: Marks, NEVER, Placing, Present, joined_marks
 """

@@ -28,7 +28,7 @@ def _absent(column: Column) -> float:
     return {"f": np.nan, "i": -1, "b": False}[column.dtype.kind]
 
 
-def _gives(column: Column) -> Bools:
+def gives(column: Column) -> Bools:
     """Which rows are not absent. A list is absent if its first item is."""
     first = column if column.ndim == 1 else column[:, 0]
     gives: Bools = ~np.isnan(first) if first.dtype.kind == "f" else first != _absent(first)
@@ -89,7 +89,7 @@ class Arena:
         given = self._given[name][slots]
         giving = np.count_nonzero(given)
         if new is not None and giving < len(slots):
-            begins = np.logical_or.reduceat(_gives(new), starts_of(sizes)) & ~given
+            begins = np.logical_or.reduceat(gives(new), starts_of(sizes)) & ~given
             self._begin_giving(name, slots[begins])
             given |= begins
             giving = np.count_nonzero(given)

@@ -7,15 +7,14 @@ else came in the same batch. Later rows are late, until the cooldown is over.
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import compress
-from operator import gt
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, Ints, count_below, ranges, ranks_within, starts_of
+from fusiond.columns.arrays import Bools, Ints, count_below, ranges, starts_of
 from fusiond.columns.decisions import UNDECIDED, Decisions, Reason
 from fusiond.engine.feed import Arrival
-from fusiond.engine.windows import NEVER, Judged, Outlook, Windows
+from fusiond.engine.looks import Check, looks, reached
+from fusiond.engine.windows import NEVER, Closing, Judged, Windows
 from fusiond.fusion.rows import Columns
 from fusiond.limits import ROUND_WINDOWS_RELEASED
 from fusiond.policy.schema import Policy
@@ -30,15 +29,13 @@ class AttemptWindows(Windows):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self.span = self.length + round(policy.window.cooldown_seconds * 1e6)
-        self._ends_awaited = policy.ends_awaited.astype(np.intp)[None]
         self._next_sweep = -NEVER
         # Whole times would be half of a plain row. Short windows keep the low bits: see `_read`.
         self._time_type = np.int32 if self.length <= _SHORT_WINDOW else np.int64
         experts = len(policy.experts)
         self.closed_at = self._column("closed_at", 0)
         self.ends_sent = self._column("ends_sent", 0, np.int32, experts)
-        if len(policy.looks):
-            self.scores_sent = self._column("scores_sent", 0, np.int32, experts)
+        self.scores_sent = self._column("scores_sent", 0, np.int32, experts)
 
     @property
     def memory(self) -> int:
@@ -65,47 +62,63 @@ class AttemptWindows(Windows):
         sizes = arrival.sizes
         if not len(slots):
             return []
-        columns = {name: column.take(arrival.order, axis=0) for name, column in columns.items()}
-        columns["time"] = arrival.time.astype(self._time_type)
-        ended = columns.get("end")
+        columns = self._kept_columns(arrival, columns)
         held = self.arena.size[slots]
         self.arena.append(slots, sizes, columns)
 
         # For each window, which of its new rows closes it for certain; `sizes` if none does.
-        last = np.minimum(self.policy.window.max_observations - held, sizes)
-        if ended is not None:
-            (all_ended,) = _reached(
-                self.ends_sent, arrival, columns["expert"], ended, self._ends_awaited
-            )
-            last = np.minimum(last, all_ended)
-        checks: list[tuple[int | None, Ints]] = []
-        if len(self.policy.looks):
-            scored = ~np.isnan(columns["score"])
-            checks += enumerate(
-                _reached(self.scores_sent, arrival, columns["expert"], scored, self.policy.looks)
-            )
-        checks.append((None, last))
+        overflowing = np.minimum(self.policy.window.max_observations - held, sizes)
+        last = overflowing
+        if "end" in columns:
+            awaited = self.policy.ends_awaited.astype(np.intp)[None]
+            (ended,) = reached(self.ends_sent, arrival, columns["expert"], columns["end"], awaited)
+            last = np.minimum(last, ended)
+        # A model's looks are part of its promise. Any other has no need to come before an `end`.
+        looks_until = last if self.policy.looks_by_margin else np.minimum(last + 1, sizes)
 
         judged = []
         waiting = np.ones(len(slots), bool)
-        for look, row in checks:
-            ready = (waiting & (row < sizes) & (row <= last)).nonzero()[0]
-            if not len(ready):
-                continue
-            closer = starts_of(sizes)[ready] + row[ready]
-            count = held[ready] + row[ready] + 1
-            opened = self.opened[slots[ready]]
-            decisions = self.decide(slots[ready], 0, count, arrival.time[closer], opened, look)
-            if look is not None:
-                decisive = decisions.outcome != UNDECIDED
-                decisions = decisions[decisive]
-                ready = ready[decisive]
-                closer = closer[decisive]
-            judged.append(Judged(decisions, arrival.first_row + arrival.order[closer]))
-            waiting[ready] = False
-            self.late_rows += int((sizes[ready] - row[ready] - 1).sum())
-            self.conclude(slots[ready], decisions, arrival.time[closer])
+        for look, window, row in looks(self.policy, self.scores_sent, arrival, columns):
+            in_time = waiting[window] & (row < looks_until[window])
+            check = Check(look, window[in_time], row[in_time])
+            judged += self._check(arrival, held, check, waiting, Closing.EARLY)
+        if (last < sizes).any():
+            for how, own in (
+                (Closing.BY_ENDS, last < overflowing),
+                (Closing.EARLY, last == overflowing),
+            ):
+                window = (waiting & own & (last < sizes)).nonzero()[0]
+                judged += self._check(
+                    arrival, held, Check(None, window, last[window]), waiting, how
+                )
         return judged
+
+    def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
+        kept = {name: column.take(arrival.order, axis=0) for name, column in columns.items()}
+        return kept | {"time": arrival.time.astype(self._time_type)}
+
+    def _check(
+        self, arrival: Arrival, held: Ints, check: Check, waiting: Bools, how: Closing
+    ) -> list[Judged]:
+        """Conclude the windows that this decides, and take them out of `waiting`."""
+        look, window, row = check
+        if not len(window):
+            return []
+        slots = arrival.slots[window]
+        closer = starts_of(arrival.sizes)[window] + row
+        count = held[window] + row + 1
+        decisions = self.decide(slots, 0, count, arrival.time[closer], self.opened[slots], look)
+        if look is not None:
+            decisive = (decisions.outcome != UNDECIDED).nonzero()[0]
+            first = decisive[np.diff(window[decisive], prepend=-1) > 0]
+            if not len(first):
+                return []
+            decisions = decisions[first]
+            window, row, slots, closer = (own[first] for own in (window, row, slots, closer))
+        waiting[window] = False
+        self.late_rows += int((arrival.sizes[window] - row - 1).sum())
+        self.conclude_on_rows(slots, decisions, arrival.time[closer], how)
+        return [Judged(decisions, arrival.first_row + arrival.order[closer])]
 
     def _read(self, slots: Ints, skip: Ints | int, sizes: Ints, names: Iterable[str]) -> Columns:
         columns = super()._read(slots, skip, sizes, names)
@@ -115,12 +128,6 @@ class AttemptWindows(Windows):
             since_opening = columns["time"] - opened.astype(self._time_type)
             columns["time"] = opened + since_opening
         return columns
-
-    def outlook(self, slot: int, now: int) -> Outlook:
-        awaited = map(gt, self._ends_awaited[0].tolist(), self.ends_sent[slot].tolist())
-        unended = frozenset(compress(self.policy.names, awaited))
-        until = self.due.item(slot) / 1e6
-        return Outlook(self.serial.item(slot), until, self.arena.size.item(slot), unended)
 
     def _in_time(self, arrival: Arrival) -> Arrival:
         """Without the rows that came once their window was due, or decided."""
@@ -147,7 +154,9 @@ class AttemptWindows(Windows):
 
     def sweep(self, now: int) -> None:
         in_use = self.ends > -NEVER
-        cooled = (in_use & (self.due == NEVER) & (self._needed_until() <= now)).nonzero()[0]
+        cooled = (
+            in_use & (self.due == NEVER) & (self._needed_until(slice(None)) <= now)
+        ).nonzero()[0]
         freed = cooled[:ROUND_WINDOWS_RELEASED]
         # One that marks closed during recovery still has its rows.
         uncleared = freed[self.arena.room[freed] > 0]
@@ -161,14 +170,19 @@ class AttemptWindows(Windows):
         due = self.due[slots]
         decisions = self.decide(slots, 0, self.arena.size[slots], due, self.opened[slots])
         decisions.reason[due < late_before] = Reason.LATE
-        self.conclude(slots, decisions, due)
+        self.conclude(slots, decisions, due, Closing.BY_TIME)
         return Judged.by_deadline(decisions)
 
-    def _needed_until(self) -> Ints:
+    def _needed_until(self, slots: Ints | slice) -> Ints:
         """Once decided, how long each slot still has a say in what its attempt's rows do."""
-        return self.ends
+        return self.ends[slots]
 
-    def conclude(self, slots: Ints, decisions: Decisions, time: Ints) -> None:
+    def conclude_on_rows(self, slots: Ints, decisions: Decisions, time: Ints, how: Closing) -> None:
+        if self.rows_are_late:
+            decisions.reason[:] = Reason.LATE
+        self.conclude(slots, decisions, time, how)
+
+    def conclude(self, slots: Ints, decisions: Decisions, time: Ints, how: Closing) -> None:
         """These windows have just been decided."""
         self.closed_at[slots] = time
         self.close(slots)
@@ -176,36 +190,3 @@ class AttemptWindows(Windows):
     def close(self, slots: Ints) -> None:
         self.due[slots] = NEVER
         self.arena.clear(slots)
-
-
-def _reached(
-    tally: Ints, arrival: Arrival, expert: Ints, counted: Bools, goals: Ints
-) -> list[Ints]:
-    """Add the counted rows to the tally, which is slots by experts.
-
-    For each goal, a count per expert, return which of each window's new rows completes it: the
-    window's number of new rows if none does.
-    """
-    sizes = arrival.sizes
-    windows = len(arrival.slots)
-    experts = tally.shape[1]
-    rows = counted.nonzero()[0]
-    window = np.arange(windows).repeat(sizes)[rows]
-    cells = expert[rows].astype(np.intp) * windows + window
-    before = tally[arrival.slots].T
-    after = before + np.bincount(cells, minlength=experts * windows).reshape(experts, windows)
-    tally[arrival.slots] = after.T
-    completing = []
-    number = None  # of each counted row, among its expert's in its window; worked out if needed
-    for goal in goals[:, :, None]:
-        completed = (after >= goal).all(0) & (before < goal).any(0)
-        if not completed.any():
-            completing.append(sizes)
-            continue
-        if number is None:
-            number = before.ravel()[cells] + ranks_within(cells, experts * windows) + 1
-        hit = (number == goal[:, 0].take(expert[rows])).nonzero()[0]
-        latest = np.zeros(windows, np.intp)
-        np.maximum.at(latest, window[hit], rows[hit])
-        completing.append(np.where(completed, latest - starts_of(sizes), sizes))
-    return completing

@@ -1,10 +1,8 @@
 """The engine: batches and a time in, decisions out.
 
-How rows are cut into batches never changes a decision, so long as the rows of one instant stay
-together. Attempts share no state.
+How rows are cut into batches never changes a decision. Attempts share no state.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +13,8 @@ from fusiond.columns.decisions import ACCEPT, Decisions, Reason
 from fusiond.engine.attempt import AttemptWindows
 from fusiond.engine.feed import Feed
 from fusiond.engine.sliding import SlidingWindows
-from fusiond.engine.visits import VisitWindows
-from fusiond.engine.windows import NEVER, Judged, Marks, Outlook, Windows
+from fusiond.engine.visit_windows import VisitWindows
+from fusiond.engine.windows import NEVER, Judged, Placing, Present, Windows
 from fusiond.fusion.rows import opinion_columns
 from fusiond.policy.schema import Policy
 
@@ -26,7 +24,7 @@ END_OF_TIME = (NEVER >> 1) / 1e6
 @dataclass(frozen=True, slots=True)
 class Step:
     decisions: Decisions | None
-    marks: Marks
+    placing: Placing
     late_rows: int
 
 
@@ -70,23 +68,22 @@ class Engine:
         until: float | None = None,
         delay: float = 0.0,
         punctual: bool = False,
-        marks: Marks | None = None,
-        incomplete: Sequence[int] = (),
+        placing: Placing | None = None,
     ) -> Step:
         """Take a valid batch, and judge what falls due by `until`, which is `now` unless given.
 
         Rows with no time of their own arrive `now`. A window due more than `max_age_seconds`
         before `now` plus `delay` is late, unless the caller is `punctual`: it reads a file.
-        The windows with the numbers in `incomplete` do not accept in this step.
+        A batch that was stored comes with the `placing` of its first step.
         """
         windows = self._windows
         instant = round(now * 1e6)
         judged: list[Judged] = []
-        new_marks: Marks = {}
+        placed = placing or Placing({})
         windows.late_rows = 0
-        windows.incomplete = incomplete
         max_age = round(self.policy.window.max_age_seconds * 1e6)
         late_before = -NEVER if punctual else instant + round(delay * 1e6) - max_age
+        windows.rows_are_late = instant < late_before
         if len(batch):
             columns = opinion_columns(self.policy, batch)
             unused_before = self._settled - windows.memory
@@ -105,14 +102,13 @@ class Engine:
                 columns["end"] = badge[columns["expert"]] | columns.get("end", False)
             time = instant if batch.time is None else microseconds(batch.time)
             feed = Feed(batch.attempt, time, self.rows_seen)
-            judged, new_marks = windows.take(feed, columns, marks, late_before)
+            judged, placed = windows.take(feed, columns, placing, late_before)
             self.rows_seen += len(batch)
+        if placing and placing.interrupted and isinstance(windows, VisitWindows):
+            judged += windows.interrupt_as_stored(placing, instant)
         self._settled = instant if until is None else round(until * 1e6)
-        if instant < late_before:
-            for closed in judged:
-                closed.decisions.reason[:] = Reason.LATE
         judged += windows.settle(self._settled, late_before)
-        return Step(_in_order(judged), new_marks, windows.late_rows)
+        return Step(_in_order(judged), placed, windows.late_rows)
 
     def horizon(self, now: float, max_rows: int) -> float:
         """The latest `until`, up to `now`, by which about `max_rows` rows fall due."""
@@ -129,19 +125,10 @@ class Engine:
         affordable = int(len(slots) / excess)
         return float(np.partition(windows.due[slots], affordable)[affordable] / 1e6)
 
-    def outlook(self, attempt: str, now: float) -> Outlook | None:
-        """None if the attempt has no open window, or one that is due."""
+    def present(self, attempts: list[str]) -> Present:
         windows = self._windows
-        slot = windows.slot_of.get(attempt, 0)
-        instant = round(now * 1e6)
-        if not instant < windows.due.item(slot) < NEVER:
-            return None
-        return windows.outlook(slot, instant)
-
-    def is_open(self, window: int) -> bool:
-        """By its number."""
-        windows = self._windows
-        return bool((windows.due[windows.serial == window] < NEVER).any())
+        slots = windows.slots_of(attempts)
+        return Present(windows.first_window[slots], windows.in_doubt[slots])
 
     def sweep(self, now: float) -> None:
         """Give back memory while no step is needed. No decision depends on it."""
@@ -151,9 +138,7 @@ class Engine:
     def adopt(self, policy: Policy, now: float) -> Decisions | None:
         """Change policy. Open windows carry over if they can, and are otherwise undecided."""
         if policy.can_continue(self.policy):
-            self._windows.policy = policy
-            if isinstance(self._windows, SlidingWindows):
-                self._windows.start_afresh()
+            self._windows.adopt(policy)
             return None
         voided = self._void(self._open_slots(), Reason.POLICY_CHANGED, now)
         self._windows = _windows_for(policy)
@@ -165,9 +150,10 @@ class Engine:
         return self._void(slots[np.isin(self._windows.serial[slots], windows)], reason, now)
 
     def end_visits(self, windows: list[int]) -> None:
-        """End the visits that these windows began, or follow. No window is closed."""
-        if isinstance(self._windows, VisitWindows):
-            self._windows.end_visits(np.isin(self._windows.serial, windows).nonzero()[0])
+        """Let the visits of these windows have another accept. No window is closed."""
+        if isinstance(self._windows, VisitWindows) and self.policy.window.visits:
+            in_use = self._windows.ends > -NEVER
+            self._windows.take_back((np.isin(self._windows.serial, windows) & in_use).nonzero()[0])
 
     @property
     def keys(self) -> list[str]:
@@ -193,13 +179,15 @@ class Engine:
             found.update(so_far.window[so_far.winner_names == person].tolist())
         return sorted(found)
 
-    def visit_at(self, attempt: str) -> list[int]:
-        """The window to give to `end_visits`, if the attempt has a visitor who was accepted."""
+    def visit_at(self, attempt: str, before: float) -> list[int]:
+        """The window to give to `end_visits`, if a visit that began by then has had its accept."""
         windows = self._windows
         slot = windows.slot_of.get(attempt)
-        if slot is None or not isinstance(windows, VisitWindows) or not windows.visitor[slot]:
+        if slot is None or not isinstance(windows, VisitWindows):
             return []
-        return [int(windows.serial[slot])]
+        return (
+            [int(windows.serial[slot])] if windows.has_accepted(slot, round(before * 1e6)) else []
+        )
 
     def open_attempts(self) -> dict[int, str]:
         """The attempt of each open window, by the window's number."""

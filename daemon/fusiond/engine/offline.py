@@ -18,7 +18,7 @@ from fusiond.columns.arrays import (
 from fusiond.columns.batch import NOTHING, Batch, Coded
 from fusiond.columns.decisions import Decisions
 from fusiond.engine.engine import END_OF_TIME, Engine
-from fusiond.fusion.rows import Rows, opinion_columns
+from fusiond.fusion.rows import Rows, opinion_columns, without_ignored
 from fusiond.policy.schema import Policy
 
 _ROWS_AT_ONCE = 1 << 18
@@ -51,14 +51,9 @@ def _in_time(policy: Policy, batch: Batch, first_row: int = 0) -> Iterator[Decis
 
 
 def _cuts(batch: Batch) -> list[int]:
-    """Where to cut a long batch into pieces, never within an instant that has a time."""
     if len(batch) <= 2 * _ROWS_AT_ONCE:
         return sorted({0, len(batch)})
-    cuts: Ints = np.arange(0, len(batch), _ROWS_AT_ONCE)
-    if batch.time is not None:
-        instants = microseconds(batch.time)
-        cuts = np.unique(instants.searchsorted(instants[cuts]))
-    return [*cuts.tolist(), len(batch)]
+    return [*range(0, len(batch), _ROWS_AT_ONCE), len(batch)]
 
 
 def _attempt_by_attempt(policy: Policy, batch: Batch) -> Iterator[Decisions | None]:
@@ -84,13 +79,19 @@ def rows_behind(batch: Batch, decisions: Decisions) -> Ints | slice:
     if batch.time is not None:
         time = microseconds(batch.time[order])
         starts += count_below(time, sizes, attempt, microseconds(decisions.start))
+        # Several windows may have opened at one instant.
+        place_of = np.empty_like(order)
+        place_of[order] = np.arange(len(order))
+        starts = np.maximum(starts, place_of[decisions.window])
     return order[ranges(starts, decisions.rows)]
 
 
-def rows_at(policy: Policy, batch: Batch, index: Ints | slice, sizes: Ints) -> Rows:
+def rows_at(
+    policy: Policy, batch: Batch, index: Ints | slice, sizes: Ints, fates: Ints | None = None
+) -> Rows:
     """Those rows as windows of these sizes, to judge again or to learn from."""
     columns: dict[str, Any] = {n: c[index] for n, c in opinion_columns(policy, batch).items()}
-    if batch.age is not None or batch.end is not None:
+    if batch.age is not None or batch.time is not None:
         arrival = np.zeros(len(batch)) if batch.time is None else batch.time
         columns["time"] = microseconds(arrival[index])
     if batch.end is not None:
@@ -105,5 +106,7 @@ def rows_at(policy: Policy, batch: Batch, index: Ints | slice, sizes: Ints) -> R
         recode = np.append(people.codes[len(names) :], np.int32(-1))
         columns["candidate"] = recode[columns["candidate"]]
         names = people.names
-    columns["claims"] = objects([*names, None])
-    return Rows(sizes, **columns)
+    if fates is not None:
+        columns = without_ignored(columns | {"fate": fates[index]})
+        del columns["fate"]
+    return Rows(sizes, claims=objects([*names, None]), **columns)

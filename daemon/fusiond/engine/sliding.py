@@ -11,7 +11,7 @@ import numpy as np
 from fusiond.columns.arrays import Column, Ints, count_below, ranges, starts_of
 from fusiond.columns.decisions import ACCEPT, Decisions, Reason
 from fusiond.engine.feed import Arrival
-from fusiond.engine.windows import Judged, Outlook, Windows
+from fusiond.engine.windows import Judged, Windows
 from fusiond.fusion.rows import Columns
 from fusiond.policy.schema import Policy
 
@@ -66,19 +66,6 @@ class SlidingWindows(Windows):
         newest = arrival.time[arrival.sizes.cumsum() - 1]
         self.ends[slots] = self._empty_hop(self.opened[slots], newest)
         return []
-
-    def outlook(self, slot: int, now: int) -> Outlook:
-        due = self.due.item(slot)
-        # Unless the length is a whole number of hops, later hops begin to reach between two hops.
-        next_start = now + self.hop - (now + self.length - due) % self.hop
-        last_outcome = self.last_outcome.item(slot)
-        return Outlook(
-            window=self.serial.item(slot),
-            until=min(due, next_start) / 1e6,
-            rows=self.arena.size.item(slot),
-            unended=frozenset(),
-            last_outcome=None if last_outcome < 0 else last_outcome,
-        )
 
     def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
         due = self.due[slots]
@@ -139,8 +126,9 @@ class SlidingWindows(Windows):
             return decisions[(outcome != earlier_outcome) | ((outcome == ACCEPT) & ~same_person)]
         return decisions
 
-    def start_afresh(self) -> None:
+    def adopt(self, policy: Policy) -> None:
         """Readers trust an accept only under the policy in force, so each outcome is said again."""
+        super().adopt(policy)
         self.last_outcome[:] = -1
 
     def sweep(self, now: int) -> None:

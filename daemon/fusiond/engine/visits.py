@@ -1,326 +1,491 @@
-"""Attempt windows that follow people, so that a door's own name can be the attempt.
+"""Who is at the door. This is the one definition of a visit.
 
-Sensors at a door share no id for a visit. They just send what they see, for as long as they see
-it. Five rules turn that stream into one accept for each visit:
+Sensors at a door share no id for a visit. They send what they see, under the door's name, for as
+long as they see it. `Follower` reads an attempt's rows one at a time, in the order of their
+arrival, and goes by when each was captured. So it makes no difference how they were batched.
 
-1. An accept starts a visit. It lasts until no row has shown that person for `window.seconds`,
-   whether those rows were late or went into a later window.
-2. While it lasts, each row that shows them is late, and keeps the attempt shut for
-   `cooldown_seconds` more. So the next window opens only once they have gone, without their rows.
-3. A claim to be somebody else opens the next window at once.
-4. Should a window that opened during the visit accept the same person, it says `same_visit`.
-5. Such a window ignores what was captured before the visitor was last seen, however late it comes.
+1. A row shows a *newcomer* if it follows a pause of `window.seconds`, is a swipe, has another
+   claim, has another leader with a good score, or follows its expert's `end`. So do poor frames
+   that follow good ones, after a silence or once they have gone on for long enough.
+2. A newcomer cuts the open window short, and gets the next one at once. What was captured of the
+   person before is ignored there.
+3. A visit has one accept, and no window after that. After a reject its next window waits for the
+   cooldown. After an undecided one it does not.
+4. Somebody who is seen again within `window.seconds` goes on with their visit. While they stand
+   beside the newcomer, their frames are ignored, so that one of the two can be judged.
+5. While the latest frames are poor, it is *in doubt* who is there, and no accept counts.
 
-An accept that opens no door, as when lockout overrules it, must not be its visit's only one. The
-engine cannot know of that, so its caller says so with `end_visits`.
-
-The rules look at all of an attempt's rows of one instant together. That keeps each attempt in a
-stored batch, which is one instant, within one window.
-
-A table's rows have many instants. Where its next window opens then depends on how the last was
-decided, so the rows are taken in rounds: in each, every attempt gets as far as its next decision.
+Times are whole microseconds, and people are digests.
 """
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from enum import Enum, auto
 from functools import lru_cache
 from hashlib import blake2b
 
-import numpy as np
+from msgspec import Struct, field
 
-from fusiond.columns.arrays import Bools, Ints, Objects, ranges, starts_of
-from fusiond.columns.decisions import ACCEPT, Decisions, Reason
-from fusiond.engine.attempt import AttemptWindows
-from fusiond.engine.feed import Arrival, Feed
-from fusiond.engine.windows import NEVER, Judged, Marks, Outlook
-from fusiond.fusion.rows import Columns, Rows
-from fusiond.fusion.sightings import sightings
+from fusiond.columns.decisions import ACCEPT, OUTCOME_OF, REJECT, Reason
+from fusiond.engine.windows import Closing
+from fusiond.fusion.moments import SAME_MOMENT
+from fusiond.fusion.rows import DOUBTED, IGNORED, REPEATED
+from fusiond.fusion.sightings import ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE
 from fusiond.policy.schema import Policy
 
-_NO_VISIT = 0
-_UNNAMED = 1
-_VISIT_MARKS = ("ends", "claimed", "visitor", "visit_until")
+LONG_AGO = -(1 << 62)
+NOBODY = 0
+UNNAMED = 1  # whom a matcher that gives no name is scoring
+NO_ACCEPT = -1
+
+_ROUNDING = 10  # of a capture time
+_UNBROKEN = 250_000  # nobody can take another's place within this
+_SILENCE = 1_000_000  # after this long with no row, anybody may have
+# Poor frames add to the doubt by the time that they cover, but a few cannot fill it however slow.
+_MOST_DOUBT_OF_A_FRAME = 100_000
+_IN_DOUBT = 250_000
+_GONE = 450_000
+# A matcher's poor frames count only once its good ones have been in the majority. The balance of
+# the two is kept within these bounds, so that old frames are outweighed.
+_LOWEST_BALANCE = -3
+_HIGHEST_BALANCE = 9
 
 
 @lru_cache(1 << 16)
 def person_digest(name: str | None) -> int:
     """Stands for a person in marks, which are stored beside other people's rows."""
     if name is None:
-        return _UNNAMED
-    return int.from_bytes(blake2b(name.encode(), digest_size=7).digest()) + _UNNAMED + 1
+        return NOBODY
+    return int.from_bytes(blake2b(name.encode(), digest_size=7).digest()) + UNNAMED + 1
 
 
-def _digests(names: Objects) -> Ints:
-    return np.fromiter(map(person_digest, names.tolist()), np.int64, len(names))
+class Row(Struct, gc=False):
+    """See `Sightings`."""
+
+    number: int
+    arrived: int
+    captured: int
+    expert: int
+    kind: int
+    claim: int
+    leader: int
+    runner_up: int
+    end: bool
 
 
-@dataclass(frozen=True, slots=True)
-class _Instants:
-    """The coming rows of decided attempts, with an item for each attempt at each instant."""
+class Presence(Struct, array_like=True, gc=False):
+    """All that is remembered of one attempt. It is stored as a list, so add fields at the end."""
 
-    owner: Ints  # which of the attempts asked about; ascending
-    row: Ints  # its first, as a place in the feed
-    time: Ints
-    shows_visitor: Bools
-    claims_another: Bools
+    visit: int = 0  # the number of its first window
+    person: int = NOBODY  # who was claimed, or else first shown
+    accept: int = NO_ACCEPT  # the number of the window that accepted them
+    began: int = LONG_AGO
+    ignored_before: int = LONG_AGO
+    claim: int = NOBODY
+    claimed_at: int = LONG_AGO
 
+    last_row: int = LONG_AGO
+    last_frame: int = LONG_AGO
+    last_shown: int = LONG_AGO
+    awaited_until: int = LONG_AGO  # whoever is accepted at a deadline may have waited for it
+    ends: dict[int, int] = field(default_factory=dict)  # by expert
 
-class VisitWindows(AttemptWindows):
-    """Besides its window, each slot knows who was last accepted at its attempt, and until when.
+    # Experts are bits.
+    witnesses: int = 0  # those that have shown the person
+    doubters: int = 0  # those that have sent a poor frame
+    poor_leader: int = NOBODY  # of the last such frame
+    balance: int = 0
+    doubt: int = 0
 
-    Without `window.visits` these are plain attempt windows. It is one class either way, so that
-    open windows carry over when the setting changes.
-    """
+    first_window: int = 0  # decisions of earlier windows are not about whoever is there now
+    window_began: int = LONG_AGO
+    unended: int = 0  # the experts that the window waits for
+    excused: int = 0  # those that had ended before it opened
+    next_window: int = LONG_AGO
+    was_undecided: bool = False
 
-    def __init__(self, policy: Policy) -> None:
-        super().__init__(policy)
-        self.cooldown = self.span - self.length
-        self.claimed = self._column("claimed", 0)  # whom the decided window was about
-        self.visitor = self._column("visitor", _NO_VISIT)
-        self.visit_until = self._column("visit_until", 0)
+    # Whoever was shown before this visit.
+    earlier_visit: int = 0
+    earlier_person: int = NOBODY
+    earlier_accept: int = NO_ACCEPT
+    earlier_shown: int = LONG_AGO
+
+    # On the arrival clock.
+    rows_expected_until: int = LONG_AGO
+    accept_matters_until: int = LONG_AGO
 
     @property
-    def memory(self) -> int:
-        # A visit outlasts the window that started it.
-        return self.span + self.length if self.policy.window.visits else self.span
+    def kept_until(self) -> int:
+        """From then on, nothing that is remembered here can make a difference."""
+        return max(self.rows_expected_until, self.accept_matters_until)
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.doubt >= _IN_DOUBT
+
+    def forget_person(self, person: int) -> None:
+        for name in ("person", "claim", "poor_leader", "earlier_person"):
+            if getattr(self, name) == person:
+                setattr(self, name, NOBODY)
+
+
+class Turn(Enum):
+    """What is to happen to the attempt's window before it takes more rows."""
+
+    GO_ON = auto()
+    OPEN = auto()
+    CLOSE = auto()  # its span of capture time is over
+    CUT_SHORT = auto()
+
+
+class _Sign(Enum):
+    """What a row says of who is there."""
+
+    SAME = auto()
+    ELSEWHOSE = auto()
+    NEWCOMER = auto()
+    AFTER_END = auto()  # a newcomer, by the sensor's own word
+    RECOGNISED = auto()  # a newcomer, or else somebody whose earlier frames were all poor
+
+
+# Looking these up in their class would take a tenth of the time that a row costs.
+_SAME = _Sign.SAME
+_ELSEWHOSE = _Sign.ELSEWHOSE
+
+
+class Follower:
+    """Applies the rules at the top of this file, under one policy."""
+
+    def __init__(self, policy: Policy) -> None:
+        window = policy.window
+        self._length = round(window.seconds * 1e6)
+        self._cooldown = round(window.cooldown_seconds * 1e6)
+        self._max_age = round(window.max_age_seconds * 1e6)
+        self._least_patience = min(self._cooldown + _UNBROKEN, self._length + self._max_age)
+        self._has_lists = policy.task.needs_lists
+        self._has_posteriors = policy.task.needs_posteriors
+        self.awaited = sum(1 << int(expert) for expert in policy.ends_awaited.nonzero()[0])
+
+    def turn(self, at: Presence, row: Row, is_open: bool) -> Turn:
+        """Call it for the first row of each `take`. Once a window is closed, call it again."""
+        sign = self._sign(at, row, is_open)
+        if sign is _ELSEWHOSE or (row.kind == EMPTY and not is_open):
+            return Turn.GO_ON
+        if is_open:
+            if row.captured >= at.window_began + self._length:
+                return Turn.CLOSE
+            return Turn.GO_ON if sign is _SAME else Turn.CUT_SHORT
+        if sign is _SAME:
+            return self._open_again(at, row)
+        excused = self._excused(at, row)
+        self._begin(at, row, sign)
+        # A sensor that said `end` and began again may be waiting for an answer.
+        if at.accept != NO_ACCEPT and sign is not _Sign.AFTER_END:
+            return Turn.GO_ON
+        at.first_window = row.number
+        return self._open(at, row, excused)
 
     def take(
-        self, feed: Feed, columns: Columns, marks: Marks | None, late_before: int
-    ) -> tuple[list[Judged], Marks]:
-        if not self.policy.window.visits:
-            return super().take(feed, columns, marks, late_before)
-        slots = self.slots_of(feed)
-        if marks:
-            return self._take_again(feed, columns, slots, marks, late_before), marks
-        judged: list[Judged] = []
-        attempts = np.arange(len(slots))
-        row = feed.starts.copy()
-        while True:
-            judged += self._judge_overdue(slots, feed.time[row], late_before)
-            row, opens = self._past_spent_rows(feed, columns, attempts, slots, row)
-            if opens.any():
-                slots[opens] = self._open_next(feed, columns, slots[opens], row[opens])
-            marks = marks or self.marks(slots)
-            row = self._receive_timely(feed, columns, attempts, slots, row, judged)
-            left = row < feed.stops[attempts]
-            if not left.any():
-                return judged, marks
-            attempts = attempts[left]
-            slots = slots[left]
-            row = row[left]
+        self, at: Presence, rows: Sequence[Row], first: int, due: int | None, fates: dict[int, int]
+    ) -> int:
+        """Take rows from `first` on, for as long as none needs a `turn`. Returns where it stopped.
 
-    def marks(self, slots: Ints) -> Marks:
-        marks = super().marks(slots)
-        if not self.policy.window.visits:
-            return marks
-        # Mostly every window is open and follows no visit. Then these would only take up room.
-        if (marks["due"] == NEVER).any() or self.visit_until[slots].any():
-            marks |= {name: getattr(self, name)[slots] for name in _VISIT_MARKS}
-        return marks
+        `due` is that of the open window. Each row's bits are added to `fates`, by its number.
 
-    def outlook(self, slot: int, now: int) -> Outlook:
-        outlook = super().outlook(slot, now)
-        if self.visitor.item(slot) == _NO_VISIT:
-            return outlook
-        # When its rows arrive sets how long the visit lasts, so none may be held back.
-        return outlook._replace(until=-math.inf)
-
-    def _take_again(
-        self, feed: Feed, columns: Columns, slots: Ints, marks: Marks, late_before: int
-    ) -> list[Judged]:
-        """A stored batch, whose marks say what the rules made of it the first time."""
-        judged = self._judge_overdue(slots, feed.time[feed.starts], late_before)
-        new = (slots == 0) | (self.serial[slots] != marks["serial"])
-        if new.any():
-            # Recovery leaves out the rows of windows that are over, the closing row included.
-            self.close(slots[new & (self.due[slots] < NEVER)])
-            slots[new] = self.open(feed, columns, feed.starts[new], marks["opened"][new])
-        scheduled = self.ends[slots]
-        self.restore(slots, marks)
-        # Merging stored batches leaves 0 where one had no marks for visits.
-        self.ends[slots] = np.where(self.ends[slots] == 0, scheduled, self.ends[slots])
-        arrival = Arrival(slots, feed.sizes, feed.order, feed.time, feed.first_row)
-        return judged + self.receive(arrival, columns)
-
-    def _judge_overdue(self, slots: Ints, time: Ints, late_before: int) -> list[Judged]:
-        """What becomes of a row depends on the decision before it, so that cannot wait."""
-        overdue = slots[self.due[slots] <= time]
-        if not len(overdue):
-            return []
-        return [self._judge_due(overdue, int(time.max()), late_before)]
-
-    def _open_next(self, feed: Feed, columns: Columns, earlier: Ints, row: Ints) -> Ints:
-        time = feed.time[row]
-        slots = self.open(feed, columns, row, time)
-        lasting = time < self.visit_until[earlier]
-        if lasting.any():
-            self.visitor[slots[lasting]] = self.visitor[earlier[lasting]]
-            self.visit_until[slots[lasting]] = self.visit_until[earlier[lasting]]
-        return slots
-
-    def _receive_timely(
-        self,
-        feed: Feed,
-        columns: Columns,
-        attempts: Ints,
-        slots: Ints,
-        row: Ints,
-        judged: list[Judged],
-    ) -> Ints:
-        """Give open windows their rows, adding to `judged`. Returns each attempt's next row."""
-        due = self.due[slots]
-        is_open = due < NEVER
-        stop = np.where(is_open, feed.first_from(attempts, due), row)
-        judged += self.receive(feed.arrival(slots, row, stop), columns)
-        if feed.at_one_instant:
-            return stop
-        closed = (is_open & (self.due[slots] == NEVER)).nonzero()[0]
-        # The rules have yet to see the rows that came after the instant of the decision.
-        resume = feed.first_from(attempts[closed], self.closed_at[slots[closed]] + 1)
-        self.late_rows -= int((stop[closed] - resume).sum())
-        stop[closed] = resume
-        return stop
-
-    def _past_spent_rows(
-        self, feed: Feed, columns: Columns, attempts: Ints, slots: Ints, row: Ints
-    ) -> tuple[Ints, Bools]:
-        """Rules 2 and 3. Returns each attempt's next row, and whether that opens a window."""
-        time = feed.time[row]
-        visiting = time < self.visit_until[slots]
-        horizon = np.where(visiting, self.visit_until[slots], self.ends[slots])
-        decided = self.due[slots] == NEVER
-        opens = decided & (time >= horizon)
-        shut = (decided & ~opens).nonzero()[0]
-        if not len(shut):
-            return row, opens
-
-        own = slots[shut]
-        stop = feed.first_from(attempts[shut], horizon[shut])
-        visitor = np.where(visiting[shut], self.visitor[own], _NO_VISIT)
-        coming = self._instants(feed, columns, row[shut], stop, visitor, self.claimed[own])
-        opening = self._may_open(coming, self.ends[own])
-        np.minimum.at(stop, coming.owner[opening], coming.row[opening])
-        opens[shut[coming.owner[opening]]] = True
-
-        seen = coming.shows_visitor & (coming.row < stop[coming.owner])
-        np.maximum.at(self.ends, own[coming.owner[seen]], coming.time[seen] + self.cooldown)
-        np.maximum.at(self.visit_until, own[coming.owner[seen]], coming.time[seen] + self.length)
-        self.late_rows += int((stop - row[shut]).sum())
-        row = row.copy()
-        row[shut] = stop
-        return row, opens
-
-    def _instants(
-        self, feed: Feed, columns: Columns, first: Ints, stop: Ints, visitor: Ints, claimed: Ints
-    ) -> _Instants:
-        """Sum up each attempt's places from `first` to `stop`, instant by instant.
-
-        `visitor` is whose visit is going on there, and `claimed` whom its last window was about.
+        An early look may decide that window among these rows, unknown to this. So it stops at
+        every row that would be read otherwise with the window closed.
         """
-        places = ranges(first, stop - first)
-        owner = np.arange(len(first)).repeat(stop - first)
-        time = feed.time[places]
-        begins = np.ones(len(places), bool)
-        begins[1:] = time[1:] != time[:-1]
-        begins[starts_of(stop - first)] = True
-        starts = begins.nonzero()[0]
+        is_open = due is not None
+        repeated = REPEATED if is_open and at.accept != NO_ACCEPT else 0
+        place = first
+        while place < len(rows):
+            row = rows[place]
+            sign = self._sign(at, row, is_open)
+            if place > first and self._needs_a_turn(at, row, sign, due, rows[place - 1]):
+                break
+            place += 1
+            was_awaiting = at.unended
+            fate = repeated
+            if sign is _ELSEWHOSE:
+                fate |= IGNORED
+                if row.leader == at.earlier_person and row.kind == GOOD:
+                    at.earlier_shown = max(at.earlier_shown, row.captured)
+            else:
+                self._note(at, row, is_open)
+            if at.doubt >= _IN_DOUBT:
+                fate |= DOUBTED
+            if fate and is_open:
+                fates[row.number] = fate
+            if is_open and was_awaiting and not at.unended:
+                break
+        # Once every sensor has finished, no frame of theirs can still be on its way.
+        patience = self._length + self._max_age if at.unended else self._least_patience
+        at.rows_expected_until = rows[place - 1].arrived + patience
+        return place
 
-        def at_any(rows: Bools) -> Bools:
-            found: Bools = np.logical_or.reduceat(rows, starts)
-            return found
+    def decided(self, at: Presence, window: int, reason: int, time: int, how: Closing) -> None:
+        outcome = OUTCOME_OF[reason]
+        span_ends = at.window_began + self._length
+        finished = at.last_row if how is Closing.BY_ENDS else span_ends
+        at.was_undecided = False
+        if outcome == ACCEPT:
+            at.accept = window
+            at.accept_matters_until = time + max(self._length, self._max_age)
+            if how is Closing.BY_TIME:
+                at.awaited_until = span_ends
+        elif outcome == REJECT or reason == Reason.OVERFLOW:
+            at.next_window = finished + self._cooldown
+        else:
+            at.was_undecided = True
+            # A slow sensor's row may be just what the window lacked, whenever it was captured.
+            at.next_window = LONG_AGO if how is Closing.BY_TIME else finished + _ROUNDING
 
-        rows = self.loose_rows(columns, feed.order[places])
-        seen = sightings(self.policy, rows)
-        shown = _digests(seen.person)
-        claim = _digests(seen.claim)
-        # A matcher that is told no claim is comparing with whoever was claimed before.
-        shows = seen.shown & ((shown == visitor[owner]) | (shown == _UNNAMED))
-        shows &= visitor[owner] != _NO_VISIT
-        claims = claim != _UNNAMED
-        claims_same = claims & (claim == claimed[owner])
-        claims_another = at_any(claims) & ~at_any(claims_same)
-        return _Instants(owner[starts], places[starts], time[starts], at_any(shows), claims_another)
+    def voided(self, at: Presence) -> None:
+        """Its window was closed from outside. The rest of its rows must not decide on their own."""
+        at.next_window = at.window_began + self._length + self._cooldown
 
-    def _may_open(self, coming: _Instants, ends: Ints) -> Bools:
-        """For each instant, whether it would open the next window if no earlier one has.
+    def take_back(self, at: Presence, window: int) -> None:
+        """That window's accept opened no door, so its visit may have another."""
+        if at.earlier_accept == window:
+            at.earlier_accept = NO_ACCEPT
+        elif at.accept == window:
+            at.accept = NO_ACCEPT
+            at.next_window = at.last_row + self._cooldown
 
-        Say that ann was accepted at 0, the cooldown is 1, and so `ends` is 1:
+    def _needs_a_turn(
+        self, at: Presence, row: Row, sign: _Sign, due: int | None, before: Row
+    ) -> bool:
+        # With no window open, the presence may have lapsed meanwhile.
+        if row.arrived >= (before.arrived + self._least_patience if due is None else due):
+            return True
+        if sign is not _SAME:
+            return sign is not _ELSEWHOSE
+        if due is None:
+            return self._may_open_again(at, row)
+        return (
+            row.captured >= at.window_began + self._length
+            or row.captured - at.last_row >= _SILENCE
+            or row.kind == SWIPE
+            or (row.end and at.doubt > 0)
+        )
 
-            time   rows                 may open
-            0.5    show nobody          no: it is before `ends`
-            0.8    show ann             no: she is still there, which shuts it until 1.8
-            1.5    show nobody          no: it is cooling
-            1.6    claim to be bo       yes, by rule 3
-            2.0    show nobody          yes: she has gone
-        """
-        number = np.arange(len(coming.owner))
-        last_shown = np.maximum.accumulate(np.where(coming.shows_visitor, number, -1))
-        was_shown = (last_shown >= 0) & (coming.owner[last_shown] == coming.owner)
-        cooling = was_shown & (coming.time < coming.time[last_shown] + self.cooldown)
-        shut = cooling | coming.shows_visitor | (coming.time < ends[coming.owner])
-        may_open: Bools = ~shut | coming.claims_another
-        return may_open
+    def _may_open_again(self, at: Presence, row: Row) -> bool:
+        """Rule 3."""
+        return at.accept == NO_ACCEPT and row.captured >= at.next_window and row.kind < SHADOW
 
-    def _rows(self, slots: Ints, skip: Ints | int, sizes: Ints) -> Rows:
-        """Rule 5. A slow liveness model still vouches for the last person as the next begins."""
-        rows = super()._rows(slots, skip, sizes)
-        if rows.age is None or rows.time is None or not self.visit_until[slots].any():
-            return rows
-        follows = self.visit_until[slots] > 0
-        last_seen = np.where(follows, self.visit_until[slots] - self.length, -NEVER)
-        captured = rows.time - 1e6 * rows.age.astype(float)
-        theirs = captured < last_seen.repeat(sizes)
-        return replace(rows, score=np.where(theirs, np.nan, rows.score))
+    def _open_again(self, at: Presence, row: Row) -> Turn:
+        if not self._may_open_again(at, row):
+            return Turn.GO_ON
+        # For somebody who is still waiting, that nothing could be decided is still the answer.
+        if not at.was_undecided or row.captured - at.last_row >= _SILENCE:
+            at.first_window = row.number
+        return self._open(at, row, excused=0)
 
-    def end_visits(self, slots: Ints) -> None:
-        """Whoever is still there gets a new window once the cooldown is over, and may pass it."""
-        self.visitor[slots] = _NO_VISIT
+    def _open(self, at: Presence, row: Row, excused: int) -> Turn:
+        at.window_began = row.captured
+        at.excused = excused
+        at.unended = self.awaited & ~excused
+        return Turn.OPEN
 
-    def conclude(self, slots: Ints, decisions: Decisions, time: Ints) -> None:
-        if self.policy.window.visits:
-            self._follow_visits(slots, decisions, time)
-        super().conclude(slots, decisions, time)
+    def _excused(self, at: Presence, row: Row) -> int:
+        """A sensor with nothing to say may send its `end` a moment before the others begin."""
+        if row.captured - at.last_row < _SILENCE:
+            return 0
+        others = (e for e, time in at.ends.items() if abs(row.captured - time) <= _UNBROKEN)
+        return sum(1 << expert for expert in others if expert != row.expert)
 
-    def _follow_visits(self, slots: Ints, decisions: Decisions, time: Ints) -> None:
-        """Rules 1 and 4, while the windows still have their rows."""
-        # Sensors go on sending after an early look or an overflow, but not after `end`.
-        finished = (decisions.look < 0) & (decisions.rows <= self.policy.window.max_observations)
-        self.ends[slots[finished]] = time[finished] + self.cooldown
-        self.claimed[slots] = _digests(decisions.claim)
-        following = ((self.visitor[slots] != _NO_VISIT) & (decisions.rows > 0)).nonzero()[0]
-        if len(following):
-            self._prolong_visits(slots[following], decisions.rows[following])
+    def _sign(self, at: Presence, row: Row, is_open: bool) -> _Sign:
+        """Rule 1."""
+        kind = row.kind
+        captured = row.captured
+        if kind == SWIPE:
+            return self._sign_of_swipe(at, row, is_open)
+        if captured < at.ignored_before:
+            return _ELSEWHOSE
+        if kind == EMPTY:
+            return _ELSEWHOSE if row.claim and at.claim not in (NOBODY, row.claim) else _SAME
+        # Liveness may run on an empty scene, so it does not bridge a pause between frames.
+        heard = at.last_frame if kind <= GATED and at.last_frame != LONG_AGO else at.last_row
+        if captured - heard >= self._length and captured - at.awaited_until >= self._length:
+            return _Sign.NEWCOMER
+        if kind == SHADOW or captured < at.last_shown - SAME_MOMENT:
+            return _SAME
+        if row.claim and row.claim != at.claim:
+            return self._sign_of_claim(at, row)
+        shows = kind == GOOD and (row.leader == at.person or _shows(at, row))
+        if at.ends and captured > at.ends.get(row.expert, captured) + _ROUNDING:
+            # A sensor may put `end` on every frame.
+            alike = kind > GATED or shows == (at.balance > 0)
+            if not alike or captured - at.ends[row.expert] > _UNBROKEN:
+                return _Sign.AFTER_END
+        if shows:
+            return _SAME if at.person else self._sign_of_first_sight(at, row)
+        if kind == GOOD and self._has_lists and not row.claim:
+            return self._sign_of_other_leader(at, row)
+        return self._sign_of_poor_row(at, row)
 
-        accepted = (decisions.outcome == ACCEPT).nonzero()[0]
-        own = slots[accepted]
-        person = self.claimed[own]
-        if self.policy.task.winner_is_person:
-            person = _digests(decisions.winner_names[accepted])
-        decisions.reason[accepted[self.visitor[own] == person]] = Reason.SAME_VISIT
-        self.claimed[own] = person
-        self.visitor[own] = person
-        self.visit_until[own] = time[accepted] + self.length
+    def _sign_of_swipe(self, at: Presence, row: Row, is_open: bool) -> _Sign:
+        # A reader may repeat a card for as long as it is held there.
+        is_held = row.claim == at.claim and abs(row.captured - at.claimed_at) <= _UNBROKEN
+        came_with_frames = is_open and not at.claim and row.captured - at.began <= _UNBROKEN
+        return _SAME if is_held or came_with_frames else _Sign.NEWCOMER
 
-    def _prolong_visits(self, slots: Ints, sizes: Ints) -> None:
-        """By the rows that these windows judged, since the visitor may have stood there all along.
+    def _sign_of_claim(self, at: Presence, row: Row) -> _Sign:
+        # Sensors that disagree from the start are at fault. Their window says so.
+        if at.unended and row.captured - at.began <= SAME_MOMENT:
+            return _SAME
+        is_first = not at.claim and (at.last_frame == LONG_AGO or at.person == row.claim)
+        if is_first and at.unended:
+            return _SAME
+        return _ELSEWHOSE if _is_company(at, row) else _Sign.NEWCOMER
 
-        A window is no longer than a visit's patience. So if its first sight of them is in time,
-        the later ones are too.
-        """
-        window = np.arange(len(slots)).repeat(sizes)
-        columns = self._read(slots, 0, sizes, self.arena.columns)
-        seen = sightings(self.policy, self.loose_rows(columns, np.arange(len(window))))
-        shown = _digests(seen.person)
-        visitor = self.visitor[slots][window]
-        claimed = self.claimed[slots][window]
-        # A matcher that is told no claim is comparing with whoever the window is about.
-        about_visitor = (claimed == visitor) | (claimed == _UNNAMED)
-        shows = seen.shown & ((shown == visitor) | ((shown == _UNNAMED) & about_visitor))
-        time = columns["time"][shows]
-        first = np.full(len(slots), NEVER)
-        np.minimum.at(first, window[shows], time)
-        in_time = (first < self.visit_until[slots])[window[shows]]
-        np.maximum.at(self.visit_until, slots[window[shows][in_time]], time[in_time] + self.length)
+    def _sign_of_first_sight(self, at: Presence, row: Row) -> _Sign:
+        if self._is_back(at, row):
+            return _Sign.NEWCOMER
+        if not self._has_lists or not at.doubters >> row.expert & 1:
+            return _SAME
+        if row.captured - at.last_row >= _SILENCE:
+            return _Sign.NEWCOMER
+        # A stranger's best frames are mostly led by the same name as the rest, and stay with them.
+        return _SAME if row.leader == at.poor_leader else _Sign.RECOGNISED
 
-    def _needed_until(self) -> Ints:
-        return np.maximum(self.ends, self.visit_until)
+    def _sign_of_other_leader(self, at: Presence, row: Row) -> _Sign:
+        # Whoever stands there after a claim is judged on it, whomever they look like.
+        if at.claim and not at.witnesses and row.captured - at.claimed_at < self._length:
+            return _SAME
+        if _is_company(at, row):
+            return _ELSEWHOSE
+        # One matcher that contradicts another, which still sees the person, is only evidence.
+        if not at.witnesses >> row.expert & 1 and row.captured - at.last_shown <= _UNBROKEN:
+            return _SAME
+        return _Sign.NEWCOMER
+
+    def _sign_of_poor_row(self, at: Presence, row: Row) -> _Sign:
+        is_witness = at.witnesses >> row.expert & 1
+        if row.captured - at.last_row >= _SILENCE and (is_witness or at.accept != NO_ACCEPT):
+            return _Sign.NEWCOMER
+        if not is_witness or at.doubt < _GONE or row.kind == GATED:
+            return _SAME
+        # Under their own name, poor frames are of somebody who has turned away.
+        is_theirs = row.claim or (row.leader == at.person != UNNAMED)
+        return _SAME if is_theirs else _Sign.NEWCOMER
+
+    def _is_back(self, at: Presence, row: Row) -> bool:
+        """Rule 4."""
+        is_earlier = row.kind == GOOD and row.leader == at.earlier_person
+        return is_earlier and row.captured - at.earlier_shown < self._length
+
+    def _begin(self, at: Presence, row: Row, sign: _Sign) -> None:
+        """Rules 2 and 4."""
+        captured = row.captured
+        was_claimed = row.claim in (NOBODY, row.leader)
+        goes_on = (
+            row.kind == GOOD
+            and row.leader == at.person != UNNAMED
+            and captured - max(at.last_shown, at.awaited_until) < self._length
+        )
+        if was_claimed and goes_on:
+            visit, accept = at.visit, at.accept
+        elif was_claimed and self._is_back(at, row) and (row.leader != UNNAMED or not at.ends):
+            visit, accept = at.earlier_visit, at.earlier_accept
+        else:
+            visit = at.visit if sign is _Sign.RECOGNISED else row.number
+            accept = NO_ACCEPT
+        if at.witnesses and visit != at.visit:
+            at.earlier_visit = at.visit
+            at.earlier_person = at.person
+            at.earlier_accept = at.accept
+            at.earlier_shown = at.last_shown
+        if row.kind == SWIPE:
+            at.ignored_before = max(at.ignored_before, captured - SAME_MOMENT)
+            if row.claim == at.earlier_person:
+                at.earlier_person = NOBODY
+        else:
+            at.ignored_before = min(at.last_frame + _ROUNDING, captured - _ROUNDING)
+        # A frame or two that stand out from an unbroken run of poor ones may only be luck.
+        is_unproven = sign is _Sign.RECOGNISED and captured - at.last_frame <= _UNBROKEN
+        at.balance = _LOWEST_BALANCE + 1 if is_unproven else 0
+        at.doubt = _IN_DOUBT if is_unproven else 0
+        at.visit = visit
+        at.accept = accept
+        if accept == NO_ACCEPT:
+            at.began = captured
+        at.last_row = captured
+        at.person = at.claim = at.poor_leader = NOBODY
+        at.witnesses = at.doubters = 0
+        at.last_frame = at.last_shown = at.awaited_until = at.next_window = LONG_AGO
+        at.ends = {}
+
+    def _note(self, at: Presence, row: Row, is_open: bool) -> None:
+        kind = row.kind
+        captured = row.captured
+        if kind <= ASIDE:
+            if row.claim:
+                self._note_claim(at, row)
+            if kind <= POOR:
+                self._note_frame(at, row)
+            if kind <= GATED and captured > at.last_frame:
+                at.last_frame = captured
+            if captured > at.last_row:
+                at.last_row = captured
+            if at.earlier_person and captured - at.earlier_shown >= self._length:
+                at.earlier_person = NOBODY
+            if at.ends and captured > at.ends.get(row.expert, captured) + _ROUNDING:
+                del at.ends[row.expert]
+        if row.end:
+            at.unended &= ~(1 << row.expert)
+            if kind != SWIPE:
+                at.ends[row.expert] = captured
+            # With its `end`, a sensor vouches that all of its frames were of one person.
+            if is_open and at.doubt and (at.witnesses | at.doubters) >> row.expert & 1:
+                at.doubt = 0
+
+    def _note_claim(self, at: Presence, row: Row) -> None:
+        if at.claim and row.claim != at.claim:
+            at.doubt = _GONE
+            return
+        at.claim = at.person = row.claim
+        at.claimed_at = row.captured
+
+    def _note_frame(self, at: Presence, row: Row) -> None:
+        """Rule 5."""
+        expert = 1 << row.expert
+        shows = row.kind == GOOD and (row.leader == at.person or _shows(at, row))
+        # Every posterior has a leader, and the first frame's is often wrong.
+        is_outvoted = self._has_posteriors and at.balance < 0 and not at.claim
+        if not shows and is_outvoted and row.captured - at.began < _GONE:
+            shows = True
+            at.person = NOBODY
+            at.balance = 0
+        if shows:
+            if at.person <= UNNAMED:
+                at.person = row.leader
+            if row.captured > at.last_shown:
+                at.last_shown = row.captured
+            if at.balance < _HIGHEST_BALANCE:
+                at.balance += 1
+            if at.balance > 0:
+                at.witnesses |= expert
+                at.doubt = 0
+            return
+        at.doubters |= expert
+        at.poor_leader = row.leader
+        at.balance = max(at.balance - 1, _LOWEST_BALANCE)
+        if at.witnesses & expert and row.captured > at.last_frame:
+            most = _IN_DOUBT if row.kind == GOOD else _MOST_DOUBT_OF_A_FRAME
+            covered = min(row.captured - at.last_frame, most)
+            at.doubt = min(at.doubt + covered, _GONE)
+
+
+def _shows(at: Presence, row: Row) -> bool:
+    """Whether a good frame can be of the visit's person."""
+    return at.person in (NOBODY, UNNAMED, row.leader, row.runner_up) or row.leader == UNNAMED
+
+
+def _is_company(at: Presence, row: Row) -> bool:
+    """Rule 4: the person before has not left, and nor has this one."""
+    return (
+        row.kind == GOOD
+        and row.leader == at.earlier_person
+        and row.captured - at.earlier_shown < _SILENCE
+        and row.captured - at.last_frame <= _UNBROKEN
+    )

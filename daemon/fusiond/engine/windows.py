@@ -7,14 +7,16 @@ All times here are whole microseconds.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from enum import Enum, auto
 from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusiond.columns.arrays import Column, Ints, grow, objects
-from fusiond.columns.decisions import ACCEPT, Decisions, Legend, Reason, Verdicts
+from fusiond.columns.arrays import Bools, Column, Ints, grow, objects
+from fusiond.columns.batch import Coded
+from fusiond.columns.decisions import Decisions, Legend, Reason, Verdicts
 from fusiond.engine.arena import Arena
 from fusiond.engine.feed import Arrival, Feed
 from fusiond.engine.names import Names
@@ -25,7 +27,7 @@ from fusiond.policy.schema import Policy
 NEVER = 1 << 62
 _NUMBERS_JUDGED_AT_ONCE = 1 << 16  # few enough to stay in the processor's cache
 _GROWTH_SLOTS = 1 << 15  # at a time, to keep the pause short
-_JUDGED_COLUMNS = [field.name for field in fields(Rows)]
+_JUDGED_COLUMNS = [column.name for column in fields(Rows)]
 _JUDGED_WITHOUT_TIMES = [name for name in _JUDGED_COLUMNS if name != "time"]
 
 Marks = dict[str, Column]
@@ -38,14 +40,49 @@ opened, their numbers and when they are due, and recovery takes these over what 
 """
 
 
-class Outlook(NamedTuple):
-    """What lies ahead of an open window, for a caller that would like to hold its rows back."""
+@dataclass(frozen=True, slots=True)
+class Placing:
+    """What became of a batch's rows. It is stored with them, so that they go there again."""
 
-    window: int  # its number
-    until: float  # in seconds: rows that arrive at any time before it fall in the same decisions
-    rows: int  # that it holds
-    unended: frozenset[str]  # the experts whose `end` it still awaits
-    last_outcome: int | None = None  # if it slides, and has had a hop
+    marks: Marks
+    # If an attempt's rows went to several windows: the batch's attempts, with that one named once
+    # for each. The marks then have an item for each of these names.
+    attempt: Coded | None = None
+    fates: Ints | None = None  # of each row: see fusion/rows.py
+    # The windows that a row ended without joining them, and whether each was cut short.
+    interrupted: dict[int, bool] = field(default_factory=dict)
+
+
+def joined_marks(parts: Sequence[Marks]) -> Marks:
+    """End to end. A mark that a part lacks is blank there."""
+    like = {name: column for part in parts for name, column in part.items()}
+
+    def of(part: Marks, name: str) -> Column:
+        blank = None if like[name].dtype.hasobject else 0
+        return part[name] if name in part else np.full(len(part["serial"]), blank, like[name].dtype)
+
+    return {name: np.concatenate([of(part, name) for part in parts]) for name in like}
+
+
+class Present(NamedTuple):
+    """For each of some attempts, which of its decisions are about whoever is there now."""
+
+    first_window: Ints  # those of this window, and of later ones
+    in_doubt: Bools  # they may have gone, so no accept counts
+
+    @classmethod
+    def unknown(cls, attempts: int) -> "Present":
+        return cls(np.zeros(attempts, np.int64), np.zeros(attempts, bool))
+
+    def withdraws(self, windows: Ints) -> Bools:
+        """Whether an accept of each of these windows may no longer open its door."""
+        return self.in_doubt | (windows < self.first_window)
+
+
+class Closing(Enum):
+    BY_TIME = auto()
+    BY_ENDS = auto()
+    EARLY = auto()  # by a look or an overflow, while the sensors go on sending
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,12 +112,15 @@ class Windows(ABC):
         self.slot_of: dict[str, int] = {}
         self.next_due = NEVER
         self.late_rows = 0
-        self.incomplete: Sequence[int] = ()  # by number: these may not accept in the present step
+        self.rows_are_late = False  # whatever those of the present step decide
         self._free: list[int] = []
         self._blank: dict[str, Any] = {}
         self.attempt = self._column("attempt", None, object)
         self.opened = self._column("opened", 0)
         self.serial = self._column("serial", 0)  # the number of the row that opened it
+        self.visit = self._column("visit", 0)  # the number of its visit's first window
+        self.first_window = self._column("first_window", 0)  # see `Present`
+        self.in_doubt = self._column("in_doubt", False, bool)
         self.owner = self._column("owner", -1, np.int32)  # the key of that row
         self.due = self._column("due", NEVER)  # when to judge it next
         self.ends = self._column("ends", -NEVER)  # from then on, its attempt opens a new window
@@ -107,10 +147,6 @@ class Windows(ABC):
         """Judge windows whose time has come, and set when they are next due."""
 
     @abstractmethod
-    def outlook(self, slot: int, now: int) -> Outlook:
-        """Of a window that is open, and not yet due."""
-
-    @abstractmethod
     def close(self, slots: Ints) -> None:
         """Judge these windows no more."""
 
@@ -123,11 +159,16 @@ class Windows(ABC):
         """Windows in the table, those cooling down included."""
         return len(self.due) - 1 - len(self._free)
 
+    def adopt(self, policy: Policy) -> None:
+        """One that `can_continue` the present one."""
+        self.policy = policy
+
     def take(
-        self, feed: Feed, columns: Columns, marks: Marks | None, late_before: int
-    ) -> tuple[list[Judged], Marks]:
-        """Put a batch's rows in their windows. Returns what they close, and the batch's marks."""
-        slots = self.slots_of(feed)
+        self, feed: Feed, columns: Columns, placing: Placing | None, late_before: int
+    ) -> tuple[list[Judged], Placing]:
+        """Put a batch's rows in their windows. Returns what they close, and where they went."""
+        marks = placing.marks if placing else None
+        slots = self.slots_of(feed.attempt.names)
         starts = feed.starts
         sizes = feed.sizes
         slots[self.ends[slots] <= feed.time[starts]] = 0
@@ -147,12 +188,11 @@ class Windows(ABC):
             self.restore(slots, marks)
         marks = self.marks(slots)
         arrival = Arrival(slots, sizes, feed.order, feed.time, feed.first_row)
-        return self.receive(arrival, columns), marks
+        return self.receive(arrival, columns), Placing(marks)
 
-    def slots_of(self, feed: Feed) -> Ints:
-        """The latest slot of each attempt, or 0."""
-        names = feed.attempt.names
-        return np.fromiter(map(self.slot_of.get, names, repeat(0)), np.intp, len(names))
+    def slots_of(self, attempts: list[str]) -> Ints:
+        """The latest slot of each, or 0."""
+        return np.fromiter(map(self.slot_of.get, attempts, repeat(0)), np.intp, len(attempts))
 
     def open(self, feed: Feed, columns: Columns, places: Ints, opened: Ints) -> Ints:
         """Open a window for the row at each of these places in the feed."""
@@ -163,6 +203,7 @@ class Windows(ABC):
         self.slot_of.update(zip(attempts, slots.tolist(), strict=True))
         self.opened[slots] = opened
         self.serial[slots] = feed.first_row + rows
+        self.visit[slots] = self.first_window[slots] = self.serial[slots]
         if "key" in columns:
             self.owner[slots] = columns["key"][rows]
         self._schedule(slots)
@@ -172,6 +213,7 @@ class Windows(ABC):
     def restore(self, slots: Ints, marks: Marks) -> None:
         for name, column in marks.items():
             getattr(self, name)[slots] = column
+        self.visit[slots] = self.first_window[slots] = self.serial[slots]
         self.next_due = min(self.next_due, int(self.due[slots].min()))
 
     def marks(self, slots: Ints) -> Marks:
@@ -205,10 +247,6 @@ class Windows(ABC):
         policy = self.policy
         count = len(slots)
         verdicts = self._verdicts(slots, skip, sizes, look)
-        if self.incomplete:
-            lacking = np.isin(self.serial[slots], self.incomplete)
-            verdicts.reason[lacking & (verdicts.outcome == ACCEPT)] = Reason.FRAMES_MISSING
-            verdicts.holds[lacking] = False
         return Decisions(
             **verdicts.columns(),
             legend=Legend(
@@ -217,11 +255,13 @@ class Windows(ABC):
                 policy.fusion.classes,
                 policy.window.max_age_seconds,
                 policy.task.winner_is_person,
+                has_visits=bool(policy.window.visits),
             ),
             id=np.zeros(count, np.int64),
             attempt=self.attempt[slots],
             time=np.full(count, time / 1e6),
             window=self.serial[slots],
+            visit=self.visit[slots],
             start=start / 1e6,
             rows=sizes,
             look=np.full(count, -1 if look is None else look, np.int16),
@@ -232,11 +272,11 @@ class Windows(ABC):
         rows_at_once = max(_NUMBERS_JUDGED_AT_ONCE // policy.task.width, 1)
         experts = len(policy.names)
         if len(slots) <= 1 or int(sizes.sum()) + experts * len(slots) <= rows_at_once:
-            return judge(policy, self._rows(slots, skip, sizes), look)
+            return judge(policy, self._rows(slots, skip, sizes, look), look)
         skips = np.broadcast_to(skip, len(slots))
         piece = (sizes + experts).cumsum() // rows_at_once
         cuts = [0, *((piece[1:] != piece[:-1]).nonzero()[0] + 1).tolist(), len(slots)]
-        pieces = (self._rows(slots[a:b], skips[a:b], sizes[a:b]) for a, b in pairwise(cuts))
+        pieces = (self._rows(slots[a:b], skips[a:b], sizes[a:b], look) for a, b in pairwise(cuts))
         return Verdicts.join([judge(policy, rows, look) for rows in pieces])
 
     def release(self, slots: Ints) -> None:
@@ -249,9 +289,10 @@ class Windows(ABC):
             getattr(self, name)[slots] = blank
         self._free += slots.tolist()
 
-    def _rows(self, slots: Ints, skip: Ints | int, sizes: Ints) -> Rows:
+    def _rows(self, slots: Ints, skip: Ints | int, sizes: Ints, look: int | None) -> Rows:
         columns: dict[str, Any] = {"expert": np.zeros(0, np.uint8), "score": np.zeros(0)}
-        needs_times = self.arena.any_gives(slots, "age") or self.arena.any_gives(slots, "end")
+        needs_times = look is not None or "liveness" in self.policy.roles
+        needs_times |= self.arena.any_gives(slots, "age")
         names = _JUDGED_COLUMNS if needs_times else _JUDGED_WITHOUT_TIMES
         columns |= self._read(slots, skip, sizes, names)
         return Rows(sizes, claims=self.claims.names, **columns)

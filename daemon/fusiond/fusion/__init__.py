@@ -5,13 +5,16 @@ Public names, by module:
 - claims: claims_of
 - combining: combine
 - judge: judge, verdicts_on
+- margins: FEWEST_FRAMES
+- moments: SAME_MOMENT
 - pooling: Pooled, gate_and_calibrate, pool
-- rows: Columns, Rows, expert_codes, opinion_columns
+- rows: Columns, DOUBTED, IGNORED, REPEATED, Rows, capture_times, expert_codes, has_fate,
+  opinion_columns, without_ignored
 - search.arithmetic: arithmetic
 - search.evidence: Entries, Pairs, by_matcher, evidence_of, gains_needed, model_of
 - search.lists: Lists
 - search.trained: pooled_lists
-- sightings: Sightings, sightings
+- sightings: ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE, sightings
 - validity: *
 - watching: watched_scores
 """

@@ -9,7 +9,8 @@ from fusiond.columns.arrays import Bools, Ints
 from fusiond.columns.decisions import Reason, Verdicts
 from fusiond.fusion.claims import Claims, claims_of
 from fusiond.fusion.combining import Combined, combine, past_own_threshold
-from fusiond.fusion.moments import holds_stale_rows, scored_after_end
+from fusiond.fusion.margins import has_margin
+from fusiond.fusion.moments import earliest_ages, holds_stale_rows
 from fusiond.fusion.pooling import Pooled, pool
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.trained import by_search_model
@@ -45,11 +46,8 @@ def verdicts_on(policy: Policy, pooled: Pooled, look: int | None = None) -> Verd
     reason[_required_missing(policy, present)] = Reason.REQUIRED_MISSING
     if "liveness" in policy.roles:
         reason[_not_live(policy, pooled)] = Reason.LIVENESS_FAILED
-    accepted = reason == Reason.ABOVE_THRESHOLD
-    mixed = scored_after_end(policy, rows, pooled.window)
-    reason[accepted & mixed] = Reason.TWO_VISITS
     if look is not None:
-        reason = _at_look(reason, combined, mixed)
+        reason = _at_look(policy, pooled, combined, reason)
     reason[rows.sizes > policy.window.max_observations] = Reason.OVERFLOW
     reason[claims.conflict] = Reason.CLAIM_CONFLICT
     reason[holds_stale_rows(policy, rows, pooled.window)] = Reason.LATE
@@ -73,6 +71,7 @@ def verdicts_on(policy: Policy, pooled: Pooled, look: int | None = None) -> Verd
         count=count.T,
         gated=pooled.gated.T,
         pooled=np.where(present, value, np.nan).T,
+        earliest_age=earliest_ages(rows, pooled.window),
         person=finding.person,
     )
 
@@ -88,12 +87,15 @@ def combined_for(
     return combine(policy, pooled, look)
 
 
-def _at_look(reason: Ints, combined: Combined, mixed: Bools) -> Ints:
+def _at_look(policy: Policy, pooled: Pooled, combined: Combined, reason: Ints) -> Ints:
     """Only a window with nothing else amiss is decided early. The others wait, as undecided."""
     hopeless = (reason == Reason.BELOW_THRESHOLD) & (combined.llr < combined.reject_below)
     early = np.full_like(reason, Reason.NO_SUPPORT)
-    early[hopeless & ~mixed] = Reason.EARLY_REJECT
-    early[reason == Reason.ABOVE_THRESHOLD] = Reason.EARLY_ACCEPT
+    early[hopeless] = Reason.EARLY_REJECT
+    passed = reason == Reason.ABOVE_THRESHOLD
+    if policy.model is None and passed.any():
+        passed &= has_margin(policy, pooled, combined)
+    early[passed] = Reason.EARLY_ACCEPT
     return early
 
 

@@ -6,14 +6,12 @@ from fusiond.columns.arrays import Bools, Floats, Ints, starts_of
 from fusiond.fusion.rows import Rows
 from fusiond.policy.schema import Policy
 
-# It allows for sensors' clocks, and for a frame taken as the badge was read.
-_SAME_MOMENT_SECONDS = 0.1
-_NO_END = np.iinfo(np.int64).max
-
-
-def _captured(time: Ints, age: Floats) -> Floats:
-    """In seconds. A row that states no age was captured as it arrived."""
-    return time / 1e6 - np.where(np.isnan(age), 0.0, age)
+# In microseconds. It allows for sensors' clocks, and for a frame taken as a badge was read.
+SAME_MOMENT = 100_000
+# How far outside the matcher's frames a liveness row may lie: one of a stream, and a lone verdict.
+_BESIDE_A_FRAME = 50_000
+_BESIDE_A_TAKE = 500_000
+_FAR_OFF = 1 << 62
 
 
 def of_one_moment(policy: Policy, rows: Rows) -> Bools | None:
@@ -25,7 +23,7 @@ def of_one_moment(policy: Policy, rows: Rows) -> Bools | None:
     """
     if rows.age is None or rows.time is None or not len(rows.age):
         return None
-    captured = _captured(rows.time, rows.age)
+    captured = rows.captured / 1e6
     if captured.max() - captured.min() <= policy.window.seconds:
         return None
     if policy.window.kind == "sliding":
@@ -38,22 +36,46 @@ def of_one_moment(policy: Policy, rows: Rows) -> Bools | None:
     return within
 
 
-def before_the_badge(policy: Policy, rows: Rows) -> Bools | None:
-    """Which rows were captured before a badge that opened their window. None stands for none.
+def vouching_in_time(policy: Policy, rows: Rows, believed: Bools) -> Bools | None:
+    """False for liveness that was captured outside the span of the frames. None stands for none.
 
-    A badge opens the next window while the last person's frames may still be on their way.
+    Otherwise a live person could stand there first, and then hold up a photograph. A stream vouches
+    for the matcher that has most frames, since another's lone clip could widen the span. A lone
+    verdict may be on any matcher's take.
     """
-    has_badges = "claim" in policy.roles and policy.window.visits
-    if rows.age is None or rows.time is None or not has_badges:
+    if "liveness" not in policy.roles or not policy.window.visits or rows.time is None:
         return None
-    badge = policy.has_role["claim"]
+    shape = (len(policy.names), len(rows.sizes))
     window = np.arange(len(rows.sizes)).repeat(rows.sizes)
-    captured = _captured(rows.time, rows.age)
-    opening = badge[rows.expert] & (rows.time == rows.time[starts_of(rows.sizes)[window]])
-    shown = np.full(len(rows.sizes), np.inf)
-    np.minimum.at(shown, window[opening], captured[opening])
-    before: Bools = np.isfinite(shown)[window] & (captured < shown[window] - _SAME_MOMENT_SECONDS)
-    return before
+    cell = (rows.expert, window)
+    count = np.zeros(shape, np.intp)
+    np.add.at(count, cell, believed)
+    most = count[policy.has_role["matcher"]].max(0, initial=0)
+    frames = believed & policy.has_role["matcher"][rows.expert]
+    captured = rows.captured
+
+    def beside(chosen: Bools, slack: int) -> Bools:
+        """With no frames there is nothing to be outside of."""
+        first = np.where(most > 0, _FAR_OFF, -_FAR_OFF)
+        last = -first
+        np.minimum.at(first, window[chosen], captured[chosen])
+        np.maximum.at(last, window[chosen], captured[chosen])
+        near: Bools = (captured >= first[window] - slack) & (captured <= last[window] + slack)
+        return near
+
+    within = beside(frames & (count[cell] == most[window]), _BESIDE_A_FRAME)
+    within |= (count[cell] == 1) & beside(frames, _BESIDE_A_TAKE)
+    in_time: Bools = within | ~policy.has_role["liveness"][rows.expert]
+    return in_time
+
+
+def earliest_ages(rows: Rows, window: Ints) -> Floats:
+    """For each window, how long before its first row arrived any of its rows was captured."""
+    ages = np.zeros(len(rows.sizes), np.float32)
+    if rows.age is not None and rows.time is not None:
+        opened = rows.time[starts_of(rows.sizes)[window]]
+        np.maximum.at(ages, window, ((opened - rows.captured) / 1e6).astype(np.float32))
+    return ages
 
 
 def holds_stale_rows(policy: Policy, rows: Rows, window: Ints) -> Bools:
@@ -68,29 +90,6 @@ def holds_stale_rows(policy: Policy, rows: Rows, window: Ints) -> Bools:
         if old.any():
             stale[window[old & _is_evidence(policy, rows)]] = True
     return stale
-
-
-def scored_after_end(policy: Policy, rows: Rows, window: Ints) -> Bools:
-    """For each window, whether an expert went on after its own `end`.
-
-    It had finished with one person, so those scores are of the next. Rows of one instant are one
-    person's, since a message may put `end` on all of its rows.
-    """
-    resumed = np.zeros(len(rows.sizes), bool)
-    if rows.end is None or rows.time is None or not policy.window.visits:
-        return resumed
-    ends = rows.end.nonzero()[0]
-    if not len(ends):
-        return resumed
-    cells = window * len(policy.names) + rows.expert
-    first_end = np.full(len(rows.sizes) * len(policy.names), _NO_END)
-    np.minimum.at(first_end, cells[ends], rows.time[ends])
-    after = (rows.time > first_end[cells]).nonzero()[0]
-    if not len(after):
-        return resumed
-    counted = ~np.isnan(rows.score[after]) & ~policy.has_role["shadow"][rows.expert[after]]
-    resumed[window[after[counted]]] = True
-    return resumed
 
 
 def _is_evidence(policy: Policy, rows: Rows) -> Bools:

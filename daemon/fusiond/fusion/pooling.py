@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusiond.columns.arrays import Bools, Floats, Ints, grouping_order, ranks_within
-from fusiond.fusion.moments import before_the_badge, of_one_moment
+from fusiond.fusion.moments import of_one_moment, vouching_in_time
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.evidence import believed_lists, best_ratios
 from fusiond.policy.combiners import evidence_of
@@ -123,9 +123,9 @@ def _past_gates(policy: Policy, rows: Rows) -> Bools:
     together = of_one_moment(policy, rows)
     if together is not None:
         passed &= together
-    earlier = before_the_badge(policy, rows)
-    if earlier is not None:
-        passed &= ~earlier
+    in_time = vouching_in_time(policy, rows, passed)
+    if in_time is not None:
+        passed &= in_time
     return passed
 
 

@@ -4,11 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, Column, Floats, Ints, Objects
+from fusiond.columns.arrays import Bools, Column, Floats, Ints, Objects, microseconds
 from fusiond.columns.batch import QUALIFIERS, Batch
 from fusiond.policy.schema import Policy
 
 Columns = dict[str, Column]
+
+# A row's *fate* is what engine/visits.py made of it: some of these bits, or -1 for none.
+IGNORED = 1  # it is somebody else's
+DOUBTED = 2  # a window that ends with it does not accept
+REPEATED = 4  # its visit has had its accept
+_BLANKS = {"score": np.nan, "gallery": np.nan, "age": np.nan, "claim": -1, "end": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +28,7 @@ class Rows:
     density: Floats | None = None
     quality: Floats | None = None
     variance: Floats | None = None
-    time: Ints | None = None  # of arrival, in microseconds; needed only beside `age` or `end`
+    time: Ints | None = None  # of arrival, in microseconds; left out where nothing needs it
     age: Floats | None = None
     end: Bools | None = None
     claim: Ints | None = None  # index into `claims`, whose last item is None
@@ -38,6 +44,12 @@ class Rows:
         return self.claims[codes]
 
     @property
+    def captured(self) -> Ints:
+        """In microseconds. A row that states no age was captured as it arrived."""
+        assert self.time is not None
+        return capture_times(self.time, self.age)
+
+    @property
     def scored(self) -> Bools:
         return ~np.isnan(self.score)
 
@@ -48,6 +60,23 @@ class Rows:
             return self.score
         strength: Floats = np.fmax(self.score, self.posterior.max(1))
         return strength
+
+
+def capture_times(time: Ints, age: Floats | None) -> Ints:
+    return time if age is None else time - microseconds(np.where(age > 0, age, 0).astype(float))
+
+
+def has_fate(fates: Ints, bit: int) -> Bools:
+    return (fates > 0) & (fates & bit > 0)
+
+
+def without_ignored(columns: Columns) -> Columns:
+    """An ignored row keeps its place in its window, but says nothing."""
+    if "fate" not in columns:
+        return columns
+    ignored = has_fate(columns["fate"], IGNORED)
+    given = _BLANKS.keys() & columns.keys()
+    return columns | {name: np.where(ignored, _BLANKS[name], columns[name]) for name in given}
 
 
 def expert_codes(policy: Policy, batch: Batch) -> Ints:

@@ -1,5 +1,6 @@
 """What both kinds of replay share: decisions as frames that can be matched with stored ones."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -24,6 +25,7 @@ class Comparison:
 
     columns: list[str]
     frames: Iterator[pl.DataFrame]
+    upgraded: float = -math.inf  # up to this Unix time, an earlier release made the stored ones
 
 
 def joined_pages(pages: Iterable[Decisions]) -> Iterator[Decisions]:

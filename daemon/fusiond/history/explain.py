@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
-from fusiond.columns.arrays import Bools, microseconds
+from fusiond.columns.arrays import Bools, Ints
 from fusiond.columns.batch import Batch
 from fusiond.columns.decisions import Decisions
 from fusiond.columns.records import records
@@ -17,6 +17,7 @@ from fusiond.engine.offline import rows_at
 from fusiond.errors import InputError
 from fusiond.fusion.combining import combine
 from fusiond.fusion.pooling import Pooled, gate_and_calibrate, pool
+from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.fusion.search.arithmetic import arithmetic as search_arithmetic
 from fusiond.history.archive import Archive
 from fusiond.history.lists import candidate_lists
@@ -35,21 +36,20 @@ def explain(archive: Archive, id_: int) -> dict[str, Any]:
         "decision": msgspec.to_builtins(records(decision)[0]),
         "policy_name": decision.legend.route,
         "policy": _settings(policy),
+        "by_earlier_release": decision.legend.by_earlier_release,
         "observations": None,
         "arithmetic": None,
     }
-    batch = _observations(archive, decision, policy)
+    batch, fates = _observations(archive, decision, policy)
     if batch is None or not set(batch.expert.names) <= set(policy.names):
         return found
-    rows = rows_at(policy, batch, np.arange(len(batch)), decision.rows)
-    theirs = _of_the_last_visitor(archive, decision, policy, batch)
-    rows = replace(rows, score=np.where(theirs, np.nan, rows.score))
+    rows = rows_at(policy, batch, np.arange(len(batch)), decision.rows, fates)
     look = int(decision.look[0])
     if policy.model and look >= 0:
         pooled = pool(policy, rows, policy.model.looks[look].level)
     else:
         pooled = pool(policy, rows)
-    found["observations"] = _rows(policy, batch, pooled, theirs)
+    found["observations"] = _rows(policy, batch, pooled, has_fate(fates, IGNORED))
     if policy.task.needs_lists:
         found["arithmetic"] = search_arithmetic(policy, pooled, look if look >= 0 else None)
     else:
@@ -74,21 +74,23 @@ def _settings(policy: Policy) -> dict[str, Any]:
     }
 
 
-def _observations(archive: Archive, decision: Decisions, policy: Policy) -> Batch | None:
-    """The rows that it judged, timed from its start. None unless all of them are still stored."""
+def _observations(
+    archive: Archive, decision: Decisions, policy: Policy
+) -> tuple[Batch | None, Ints]:
+    """The rows that it judged, timed from its start, and their fates. None if any is gone."""
     wanted = int(decision.rows[0])
-    if wanted == 0:
-        return None
     start = float(decision.start[0])
     parts: list[Batch] = []
+    fates: list[Ints] = []
     found = 0
-    for entry in _entries(archive, decision, policy):
-        own = entry.batch[entry.windows == decision.window[0]]
-        parts.append(replace(own, time=np.full(len(own), entry.now - start)))
-        found += len(own)
+    for entry in _entries(archive, decision, policy) if wanted else ():
+        own = entry.windows == decision.window[0]
+        parts.append(replace(entry.batch[own], time=np.full(own.sum(), entry.now - start)))
+        fates.append(entry.fate_of_each[own])
+        found += int(own.sum())
         if found >= wanted:
-            return Batch.join(parts)[:wanted]
-    return None
+            return Batch.join(parts)[:wanted], np.concatenate(fates)[:wanted]
+    return None, np.zeros(0, np.int8)
 
 
 def _entries(archive: Archive, decision: Decisions, policy: Policy) -> Iterator[Entry]:
@@ -102,30 +104,12 @@ def _entries(archive: Archive, decision: Decisions, policy: Policy) -> Iterator[
             yield entry
 
 
-def _of_the_last_visitor(
-    archive: Archive, decision: Decisions, policy: Policy, batch: Batch
-) -> Bools:
-    """The rows that were captured before the visitor whom this window followed was last seen."""
-    nobodys = np.zeros(len(batch), bool)
-    opening = next(_entries(archive, decision, policy), None)
-    if opening is None or "visit_until" not in opening.marks or batch.age is None:
-        return nobodys
-    (visit_until,) = opening.marks["visit_until"][opening.marks["serial"] == decision.window[0]]
-    if visit_until == 0:
-        return nobodys
-    assert batch.time is not None
-    arrived = microseconds(batch.time + decision.start[0])
-    last_seen = visit_until - round(policy.window.seconds * 1e6)
-    theirs: Bools = arrived - 1e6 * batch.age.astype(float) < last_seen
-    return theirs
-
-
 def _rows(policy: Policy, batch: Batch, pooled: Pooled, theirs: Bools) -> list[dict[str, Any]]:
     rows = pooled.kept.rows
     passed, values = gate_and_calibrate(policy, rows)
     fate = np.where(rows.scored, np.where(passed, "past the trained count", "gated"), "no opinion")
     fate[pooled.kept.index] = "pooled"
-    fate[theirs] = "last visitor's"
+    fate[theirs] = "somebody else's"
     fate[policy.has_role["claim"][rows.expert]] = "claim"
     scaled = np.array([bool(policy.model and n in policy.model.scales) for n in policy.names])
     columns = batch.columns() | {

@@ -23,7 +23,6 @@ from itertools import zip_longest
 import numpy as np
 
 from fusiond.columns.arrays import Bools
-from fusiond.columns.batch import NOTHING
 from fusiond.columns.decisions import Decisions, Reason
 from fusiond.engine.windows import NEVER
 from fusiond.history.archive import Archive
@@ -77,11 +76,8 @@ class _Erasure:
         return self._erased
 
     def _without_marks(self, entry: Entry) -> Entry | None:
-        naming = self._person.marks_naming(entry)
-        if not naming:
-            return None
-        cleared = {name: np.where(named, 0, entry.marks[name]) for name, named in naming.items()}
-        return replace(entry, marks=entry.marks | cleared)
+        marks = self._person.marks_without(entry)
+        return None if marks is None else replace(entry, marks=marks)
 
     def _erase_rows(self, naming: bool) -> None:
         for number, partition in enumerate(self._partitions):
@@ -102,11 +98,7 @@ class _Erasure:
         if not gone.any():
             return None
         self._erased.observations += int(gone.sum())
-        if gone.all():
-            return replace(entry, batch=NOTHING, marks={})
-        left = np.unique(batch.attempt.codes[~gone])
-        marks = {name: column[left] for name, column in entry.marks.items()}
-        return replace(entry, batch=batch[~gone], marks=marks)
+        return entry.only(~gone)
 
     def _of_the_next_visitor(self, entry: Entry, traces: dict[int, Trace]) -> Bools:
         """Lists that came after the decision, and that somebody else leads."""

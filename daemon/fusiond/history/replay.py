@@ -54,7 +54,10 @@ def reproduce(archive: Archive, policy_name: str | None = None) -> Comparison:
     columns: dict[str, None] = {}
     names: set[str] = set()
     with_endings: set[tuple[int, int]] = set()
+    upgraded = -math.inf
     for stored in joined_pages(archive.pages()):
+        if stored.legend.by_earlier_release:
+            upgraded = max(upgraded, float(stored.time.max()))
         columns.update(dict.fromkeys(decisions_frame(stored[:0]).columns))
         names.add(stored.legend.route)
         with_endings.update(_windows_of(stored[endings(stored)], archive.partitions))
@@ -69,7 +72,7 @@ def reproduce(archive: Archive, policy_name: str | None = None) -> Comparison:
         frames = (frame.filter(pl.col("policy_name") == policy_name) for frame in frames)
     if names != {DEFAULT_ROUTE}:
         columns["policy_name"] = None
-    return Comparison([*columns, "was", "was_reason"], frames)
+    return Comparison([*columns, "was", "was_reason"], frames, upgraded)
 
 
 def _windows_of(decisions: Decisions, partitions: int) -> list[tuple[int, int]]:

@@ -31,14 +31,13 @@ import numpy as np
 from fusiond.columns.arrays import Bools
 from fusiond.columns.batch import Batch
 from fusiond.columns.decisions import ACCEPT, Decisions, Reason
-from fusiond.engine.visits import person_digest
-from fusiond.engine.windows import NEVER
+from fusiond.engine.visit_windows import without_person
+from fusiond.engine.windows import NEVER, Marks
 from fusiond.history.archive import Archive
 from fusiond.history.lists import leaders
 from fusiond.policy.schema import Policy, Window
 from fusiond.timeline.entries import Entry
 
-_PERSON_MARKS = ("claimed", "visitor")
 _ROUNDING = 5  # a Unix time in a float is this many microseconds out, at most
 
 
@@ -60,11 +59,9 @@ class Person:
     def is_listed_in(self, batch: Batch) -> bool:
         return batch.candidate is not None and self.name in batch.candidate.names
 
-    def marks_naming(self, entry: Entry) -> dict[str, Bools]:
-        """Where a door remembers them as its last visitor, which may be in the next one's marks."""
-        digest = person_digest(self.name)
-        found = {name: entry.marks[name] == digest for name in _PERSON_MARKS if name in entry.marks}
-        return {name: named for name, named in found.items() if named.any()}
+    def marks_without(self, entry: Entry) -> Marks | None:
+        """None unless a door remembers them there, which may be in the next person's marks."""
+        return without_person(entry.marks, self.name)
 
     def decisions_naming(self, page: Decisions, policy: Policy) -> Bools:
         named: Bools = page.claim == self.name
@@ -297,7 +294,7 @@ class _Search:
 
     def _search_entry(self, partition: PartitionTraces, place: int, entry: Entry) -> None:
         partition.note(entry)
-        if self._person.marks_naming(entry):
+        if self._person.marks_without(entry) is not None:
             partition.marked_places.append(place)
         if self._person.is_listed_in(entry.batch):
             partition.listing_places.append(place)

@@ -18,6 +18,7 @@ import numpy as np
 from fusiond.columns.arrays import Bools
 from fusiond.columns.batch import Coded
 from fusiond.engine.windows import NEVER
+from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.history.archive import Archive
 from fusiond.history.export import Selection, observed_entries, stored_table
 from fusiond.history.lists import has_opinion, leaders
@@ -137,7 +138,7 @@ def _were_judged(entry: Entry, policy: Policy) -> Bools:
         return np.ones(len(entry.batch), bool)
     due = entry.marks["due"][entry.batch.attempt.codes]
     judged: Bools = (due != NEVER) & (due > round(entry.now * 1e6))
-    return judged
+    return judged & ~has_fate(entry.fate_of_each, IGNORED)
 
 
 def visits_table(archive: Archive, selection: Selection, wanted: Set[str]) -> Table:
@@ -148,7 +149,8 @@ def visits_table(archive: Archive, selection: Selection, wanted: Set[str]) -> Ta
         ids = list(map(_visit_id, attempts.names, entry.marks["serial"].tolist()))
         kept = np.array([id_ in wanted for id_ in ids])[attempts.codes]
         kept &= _were_judged(entry, archive.policy(entry.policy))
-        batch = replace(entry.batch, attempt=Coded(ids, attempts.codes))
-        return replace(entry, batch=batch[kept], marks={})
+        return replace(entry, batch=replace(entry.batch, attempt=Coded(ids, attempts.codes))).only(
+            kept
+        )
 
     return stored_table(archive, selection, of_wanted_visits)

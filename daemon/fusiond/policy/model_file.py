@@ -24,6 +24,7 @@ _FREE = {
     "required",
     "nobody",
     "visits",
+    "early",
 }
 # A model has no use for these. Beside one, they would only mislead.
 _UNUSED = {"rule", "threshold", "stay_threshold", "expert_priors", "weight"}

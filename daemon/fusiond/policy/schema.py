@@ -84,6 +84,8 @@ class Window(Section, frozen=True):
     max_observations: _Count = 10_000
     # The loader makes None true. In a stored policy it is false, so history replays as it ran.
     visits: bool | None = None
+    # With None only a model's own looks are taken. For a search, the loader makes it true.
+    early: bool | None = None
 
     def __post_init__(self) -> None:
         if self.kind == "attempt":
@@ -93,6 +95,7 @@ class Window(Section, frozen=True):
             )
             return
         require(not self.visits, 'visits needs kind = "attempt"')
+        require(not self.early, 'early needs kind = "attempt"')
         shortest = self.seconds / limits.MAX_HOPS_PER_WINDOW
         require(
             self.hop_seconds is not None and shortest <= self.hop_seconds <= self.seconds,
@@ -400,6 +403,8 @@ class Policy(Section, frozen=True, dict=True):
     @cached_property
     def looks(self) -> Ints:
         """Early stopping: at each look (a row), how many observations each expert has sent."""
+        if self.window.early is False:
+            return np.zeros((0, len(self.experts)), np.intp)
         if self.search_model:
             all_needed = self.min_experts == len(self.search_model.scales)
             frames = self.search_model.frames_awaited(self.names, self.required | all_needed)
@@ -411,12 +416,17 @@ class Policy(Section, frozen=True, dict=True):
         waited = np.maximum(frames, np.where(self.required, self.min_counts, 0))
         return np.where(self.modelled, frames, waited)
 
+    @cached_property
+    def looks_by_margin(self) -> bool:
+        """Whether it decides early with no model to say when: see fusion/margins.py."""
+        return bool(self.window.early) and not self.trained
+
     def can_continue(self, other: "Policy") -> bool:
         """Whether windows opened under `other` mean the same, and close alike, under this one."""
 
         def shape(policy: Policy) -> object:
             experts = [(name, e.role, e.input, e.version) for name, e in policy.experts.items()]
-            window = msgspec.structs.replace(policy.window, visits=None)
+            window = msgspec.structs.replace(policy.window, visits=None, early=None)
             return experts, window, policy.task.name, policy.fusion.classes, policy.looks.tolist()
 
         return shape(self) == shape(other)

@@ -206,8 +206,6 @@ class Daemon:
 
     def _commit(self, submission: Submission) -> Committed | None:
         """None if the store failed."""
-        for part in submission.parts:
-            self._readers.saw(part)
         if submission.parts:
             self._pacer.hold_next_commit(self._backend.pace_seconds, len(submission.parts))
         self._crowd.add(submission.positions)

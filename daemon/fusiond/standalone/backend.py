@@ -23,6 +23,7 @@ from fusiond.columns.arrays import Floats
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
 from fusiond.engine.engine import Engine
+from fusiond.engine.windows import Present
 from fusiond.errors import StoreError
 from fusiond.policy.routes import Routes
 from fusiond.standalone.compaction import open_with_small_pages
@@ -187,8 +188,15 @@ class StandaloneBackend:
         self._valid_keys = keys
         self._sequencer.retain_keys(keys)
 
-    def end_visit(self, attempt: str) -> None:
-        self._sequencer.end_visit(attempt)
+    def present(self, route: str, attempts: list[str]) -> Present:
+        return self._sequencer.present(route, attempts)
+
+    def has_judged(self, attempt: str, acknowledged_by: float) -> bool:
+        """Rows are judged before they are acknowledged."""
+        return True
+
+    def end_visit(self, attempt: str, seconds_ago: float) -> None:
+        self._sequencer.end_visit(attempt, self._clock.now() - seconds_ago)
 
     def adopt(self, config: Config) -> None:
         self._store.archive_policies(config.routes)

@@ -66,6 +66,8 @@ _MIGRATIONS = [
     ALTER TABLE lockouts ADD COLUMN route TEXT NOT NULL DEFAULT '{DEFAULT_ROUTE}';
     ALTER TABLE head ADD COLUMN moved_senders BLOB;
     """,
+    # Entries say who is at each door, which an earlier release could not read.
+    "",
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 

@@ -27,6 +27,8 @@ _WINDOW_STATE = {
     "serial": "serial",
     "due": "due",
     "last_outcome": "last_outcome",
+    "presence": "presence",
+    # Only an earlier release wrote these.
     "ends": "ends",
     "claimed": "claimed",
     "visitor": "visitor",
@@ -157,8 +159,10 @@ def encode_entry(entry: Entry) -> bytes:
         record["route"] = entry.route
     if entry.retires:
         record["retires"] = True
-    if entry.incomplete:
-        record["incomplete"] = entry.incomplete
+    if entry.fates is not None:
+        record["fates"] = _pack(entry.fates)
+    if entry.interrupted:
+        record["interrupted"] = entry.interrupted
     return seal(record)
 
 
@@ -178,7 +182,8 @@ def decode_entry(blob: bytes) -> Entry:
         voids=[(Reason(reason), windows) for reason, windows in record["voids"]],
         route=record.get("route", DEFAULT_ROUTE),
         retires=record.get("retires", False),
-        incomplete=record.get("incomplete", ()),
+        fates=_unpack(record["fates"]) if "fates" in record else None,
+        interrupted=record.get("interrupted", {}),
     )
 
 
@@ -204,6 +209,8 @@ def encode_decisions(decisions: Decisions) -> bytes:
         "rows": decisions.rows.astype(np.int32),
         "look": decisions.look,
         "person": decisions.person,
+        "visit": None if decisions.legend.by_earlier_release else decisions.visit,
+        "earliest_age": decisions.earliest_age if decisions.earliest_age.any() else None,
     }
     record = {"policy": decisions.legend.policy, "columns": pack_columns(columns)}
     if decisions.legend.route != DEFAULT_ROUTE:
@@ -214,6 +221,7 @@ def encode_decisions(decisions: Decisions) -> bytes:
 def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decisions:
     record = unseal(blob)
     policy = policies(record["policy"])
+    columns = unpack_columns(record["columns"])
     legend = Legend(
         policy=record["policy"],
         experts=policy.names,
@@ -221,8 +229,9 @@ def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decision
         max_age_seconds=policy.window.max_age_seconds,
         winner_is_person=policy.task.winner_is_person,
         route=record.get("route", DEFAULT_ROUTE),
+        by_earlier_release="visit" not in columns,
+        has_visits="visit" in columns and bool(policy.window.visits),
     )
-    columns = unpack_columns(record["columns"])
     return Decisions(
         legend=legend,
         reason=columns["reason"],
@@ -245,4 +254,6 @@ def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decision
         rows=columns["rows"],
         look=columns["look"],
         person=columns.get("person"),
+        visit=columns.get("visit", columns["window"]),
+        earliest_age=columns.get("earliest_age", np.zeros(len(columns["id"]), np.float32)),
     )

@@ -14,8 +14,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusiond.columns.arrays import Column
 from fusiond.columns.batch import Batch, Coded
+from fusiond.engine.windows import joined_marks
 from fusiond.policy.schema import Policy
 from fusiond.timeline.entries import Entry
 
@@ -45,31 +45,29 @@ def condensed(entries: Iterable[Entry], policies: Callable[[str], Policy]) -> It
 
 def _can_merge(entry: Entry, policy: Policy) -> bool:
     # Each hop of a sliding window builds on the last, so those are gone through in turn.
-    if policy.window.kind != "attempt" or entry.retires or entry.incomplete:
+    if policy.window.kind != "attempt" or entry.retires:
         return False
     return entry.until == entry.now and not entry.voids and len(entry.batch) < _SMALL_ROWS
 
 
-def _mark(entry: Entry, name: str) -> Column:
-    """An entry leaves out the marks of visits where they are all zero."""
-    if name in entry.marks:
-        return entry.marks[name]
-    return np.zeros(len(entry.batch.attempt.names), np.int64)
-
-
 def _merged(run: list[Entry]) -> Entry:
     filled = [entry for entry in run if len(entry.batch)]
+    interrupted = {window: way for entry in run for window, way in entry.interrupted.items()}
     if not filled:
-        return run[-1]
+        return replace(run[-1], interrupted=interrupted)
     batch = Batch.join([entry.batch for entry in filled])
-    names = {name for entry in filled for name in entry.marks}
-    marks = {name: np.concatenate([_mark(entry, name) for entry in filled]) for name in names}
     # Both list the attempts in the order of their first appearance.
     marked = Coded.of([name for entry in filled for name in entry.batch.attempt.names])
     latest = np.zeros(len(marked.names), np.intp)
     latest[marked.codes] = np.arange(len(marked.codes))
-    marks = {name: column[latest] for name, column in marks.items()}
-    # An attempt's earlier windows were over before its latest opened.
-    current = np.concatenate([e.windows for e in filled]) == marks["serial"][batch.attempt.codes]
+    marks = joined_marks([entry.marks for entry in filled])
     time = np.repeat([entry.now for entry in filled], [len(entry.batch) for entry in filled])
-    return replace(run[-1], batch=replace(batch, time=time)[current], marks=marks)
+    merged = replace(
+        run[-1],
+        batch=replace(batch, time=time),
+        marks={name: column[latest] for name, column in marks.items()},
+        fates=np.concatenate([entry.fate_of_each for entry in filled]),
+        interrupted=interrupted,
+    )
+    # An attempt's earlier windows were over before its latest opened.
+    return merged.only(np.concatenate([entry.windows for entry in filled]) == merged.windows)

@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fusiond.columns.batch import NOTHING, Batch
-from fusiond.columns.decisions import REASON_NAMES, Decisions, Reason
+from fusiond.columns.decisions import ACCEPT, REASON_NAMES, Decisions, Reason
 from fusiond.engine.engine import Engine
-from fusiond.engine.windows import Outlook
+from fusiond.engine.windows import Present
 from fusiond.limits import DECISIONS_PER_MESSAGE, ROUND_ROWS_JUDGED
 from fusiond.policy.routes import UNROUTED, Routes
 from fusiond.policy.schema import Policy
@@ -88,14 +88,9 @@ class Sequencer:
     def _may_void(self) -> bool:
         return self._routes_are_new or bool(self._voids) or self._valid_keys is not None
 
-    def outlook(self, attempt: str, now: float) -> Outlook | None:
-        route = self._routes.route_of(attempt)
-        if self._may_void or route is None or route.name not in self.engines:
-            return None
-        return self.engines[route.name].outlook(attempt, now)
-
-    def is_open(self, window: int) -> bool:
-        return any(engine.is_open(window) for engine in self.engines.values())
+    def present(self, route: str, attempts: list[str]) -> Present:
+        engine = self.engines.get(route)
+        return engine.present(attempts) if engine else Present.unknown(len(attempts))
 
     def sweep(self, now: float) -> None:
         for engine in self.engines.values():
@@ -130,19 +125,24 @@ class Sequencer:
             windows = [n for n, accepted in engine.sessions().items() if name_key(accepted) == key]
             self.void(name, Reason.LOCKED, windows)
 
-    def end_visit(self, attempt: str) -> None:
-        """Have the next commit end the visit that is going on at this attempt, if one is."""
+    def end_visit(self, attempt: str, before: float) -> None:
+        """Have the next commit let whoever has been there since before then be accepted again."""
         for name, engine in self.engines.items():
-            self.void(name, Reason.SAME_VISIT, engine.visit_at(attempt))
+            self.void(name, Reason.SAME_VISIT, engine.visit_at(attempt, before))
 
     def end_refused_visits(self, issued: Decisions) -> None:
-        """The engine starts a visit with each accept, even one that a lock or lockout overrules.
+        """To the engine a visit has had its accept, even if that could open no door.
 
-        Left alone, that would keep the person waiting at the door once they may come in again.
+        So it is if a lock or lockout overruled it, or if somebody else stepped up within the same
+        commit. Left alone, that would keep the person waiting once they may come in.
         """
-        if self._policies(issued.legend.policy).window.visits:
-            refused = _IS_OVERRULED[issued.reason]
-            self.void(issued.legend.route, Reason.SAME_VISIT, issued.window[refused].tolist())
+        if not self._policies(issued.legend.policy).window.visits:
+            return
+        refused = _IS_OVERRULED[issued.reason]
+        accepted = issued.outcome == ACCEPT
+        present = self.present(issued.legend.route, issued.attempt[accepted].tolist())
+        refused[accepted] = present.withdraws(issued.window[accepted])
+        self.void(issued.legend.route, Reason.SAME_VISIT, issued.window[refused].tolist())
 
     def advance(
         self,
@@ -152,13 +152,9 @@ class Sequencer:
         *,
         delay: float = 0.0,
         stale: bool = False,
-        incomplete: Sequence[int] = (),
         rows_judged: int = ROUND_ROWS_JUDGED,
     ) -> Commit:
-        """`batches` are by route. Whatever `stale` rows decide is late.
-
-        The `incomplete` windows lack frames that a sensor has kept, and so may not accept.
-        """
+        """`batches` are by route. Whatever `stale` rows decide is late."""
         now = max(now, self.now)
         commit = Commit(now, self._horizon(now, rows_judged), wall_offset)
         self._void_for_removed_keys()
@@ -180,7 +176,6 @@ class Sequencer:
                 delay=delay,
                 route=name,
                 retires=name not in self._policy_of,
-                incomplete=incomplete,
             )
             if stale and name in batches:
                 entry.delay = max(delay, policy.window.max_age_seconds + _JUST_LATE_SECONDS)

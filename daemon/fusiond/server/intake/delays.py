@@ -21,10 +21,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fusiond.backend.senders import SenderId
-from fusiond.limits import MAX_LOCAL_PEERS
+from fusiond.limits import MAX_LOCAL_PEERS, RECONNECT_SECONDS
 
 _STALL_SECONDS = 0.5  # the loop comes round more often than this, even when it is idle
-_RECONNECT_SECONDS = 1.0  # ZeroMQ tries again every 0.1 to 0.2 seconds
 _NOTE_SECONDS = 1.0
 _FILE_NAME = "last-alive"
 _NOTE_VERSION = "1"
@@ -68,7 +67,7 @@ class Delays:
 
     def settle(self, drained: bool, harmless_seconds: float) -> None:
         """`drained` says that nothing was left on the local socket."""
-        reconnected = self._now - self._outage_ended >= _RECONNECT_SECONDS
+        reconnected = self._now - self._outage_ended >= RECONNECT_SECONDS
         harmless = self.outage_seconds <= harmless_seconds
         if reconnected and (drained or harmless):
             self.outage_seconds = 0.0

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from fusiond.backend.interface import DecisionLog, Issued
 from fusiond.columns.records import Record, records
 from fusiond.limits import MAX_CACHED_CELLS
-from fusiond.policy.tasks import VERIFICATION
 
 
 class Span(NamedTuple):
@@ -36,16 +35,6 @@ class Page:
     def attempts(self) -> list[str]:
         attempts: list[str] = self.decisions.attempt.tolist()
         return attempts
-
-    @cached_property
-    def people(self) -> list[str | None]:
-        """Whom each decision is about, where that is known."""
-        decisions = self.decisions
-        claims: list[str | None] = decisions.claim.tolist()
-        if decisions.person is None and decisions.legend.classes == VERIFICATION:
-            return claims
-        winners = decisions.winner_names.tolist()
-        return [claim or winner for claim, winner in zip(claims, winners, strict=True)]
 
     @cached_property
     def as_doors(self) -> list[str]:

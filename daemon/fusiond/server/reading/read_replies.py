@@ -11,6 +11,8 @@ import numpy as np
 
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Backend
+from fusiond.columns.arrays import Ints
+from fusiond.columns.decisions import ACCEPT
 from fusiond.columns.records import Record
 from fusiond.policy.routes import Route
 from fusiond.server.reading.decision_cache import Page
@@ -43,6 +45,7 @@ class ReadReply:
         records = [page.records[row] for row in rows]
         route = self._log.routes.named(page.decisions.legend.route)
         left[self._not_to_act_on(records, route)] = 0.0
+        left[self._withdrawn(page, places)] = 0.0
         # After the wall clock steps back, `expires` as issued would lie in the future again.
         wall = self._clock.wall()
         revived = page.decisions.expires[places] > wall + left + _STEP_SECONDS
@@ -60,6 +63,15 @@ class ReadReply:
             self._ages += ages.tolist()
         else:
             self._ages += [self._clock.since_boot() - page.published] * len(rows)
+
+    def _withdrawn(self, page: Page, places: Ints) -> Ints:
+        """The accepts of people who are no longer the one at the door."""
+        decisions = page.decisions
+        accepts = (decisions.outcome[places] == ACCEPT).nonzero()[0]
+        rows = places[accepts]
+        present = self._log.present(decisions.legend.route, decisions.attempt[rows].tolist())
+        withdrawn: Ints = accepts[present.withdraws(decisions.window[rows])]
+        return withdrawn
 
     def _not_to_act_on(self, records: list[Record], route: Route | None) -> list[int]:
         if route is None:

@@ -18,7 +18,7 @@ from itertools import count
 from operator import attrgetter
 
 from fusiond.backend.clock import Clock
-from fusiond.backend.interface import Backend, Issued, RoutedRows
+from fusiond.backend.interface import Backend, Issued
 from fusiond.errors import StoreError
 from fusiond.keys import Key, covers
 from fusiond.limits import MAX_BEHIND_SECONDS, MAX_PAGE_BYTES
@@ -27,7 +27,7 @@ from fusiond.server.reading.decision_cache import Page, PageCache, Span
 from fusiond.server.reading.hand_overs import HandOvers
 from fusiond.server.reading.read_replies import ReadReply
 from fusiond.server.reading.reads import Read
-from fusiond.server.reading.tickets import Asker, Tickets
+from fusiond.server.reading.tickets import NOT_YET, Asker, Tickets, Visit
 from fusiond.server.reading.trails import Trails
 from fusiond_client.doors import door_named_by
 from fusiond_client.wire import MAX_ID_BYTES, MAX_PAGE_LENGTH, Code
@@ -55,7 +55,7 @@ class _Reading:
 class Readers:
     """The reads that await an answer, at most one for each connection.
 
-    The loop calls `begin` and `saw` before each commit, and `publish` and `serve` after.
+    The loop calls `begin` before each commit, and `publish` and `serve` after.
     """
 
     def __init__(
@@ -74,6 +74,7 @@ class Readers:
         # Each reading is either ready, to be served in turn, or parked under its prefixes.
         self._ready: dict[_Reading, None] = {}
         self._parked: dict[str, set[_Reading]] = {}
+        self._unsettled: set[_Reading] = set()  # parked, but any commit may bring their answer
         self._deadlines: list[tuple[float, int, _Reading]] = []
         self._tie_breaker = count()
 
@@ -101,10 +102,6 @@ class Readers:
         self._ready[reading] = None
         self._of_key[peer[0]] += 1
 
-    def saw(self, part: RoutedRows) -> None:
-        """These rows have arrived, whether or not a window will take them."""
-        self._tickets.saw(part)
-
     def publish(self, pages: list[Issued]) -> None:
         for issued in pages:
             page = Page(issued, self._clock.since_boot())
@@ -114,6 +111,8 @@ class Readers:
                     self._wake(reading)
             self._cache.add(page)
             self._tickets.publish(page)
+        for reading in list(self._unsettled):
+            self._wake(reading)
 
     def drop_cache(self) -> None:
         self._cache.clear()
@@ -214,11 +213,13 @@ class Readers:
         request = reading.request
         assert request.attempt is not None
         assert request.ticket is not None
-        within = (request.within_seconds or 0.0) + found.began - reading.received
+        called = reading.received - (request.within_seconds or 0.0)
         since = None if request.since_seconds is None else reading.received - request.since_seconds
-        asker = Asker(reading.peer[0], request.ticket, within, since)
+        asker = Asker(reading.peer[0], request.ticket, reading.received, called, since)
         visit = self._tickets.take(request.attempt, asker)
-        if visit is None:
+        if visit is NOT_YET:
+            self._unsettled.add(reading)
+        if not isinstance(visit, Visit):
             return {}
         found.add(visit.page, [visit.row])
         return {"visit_seconds": found.began - visit.began}
@@ -283,6 +284,7 @@ class Readers:
             self._deadlines = sorted((r.deadline, next(self._tie_breaker), r) for r in live)
 
     def _unpark(self, reading: _Reading) -> None:
+        self._unsettled.discard(reading)
         for prefix in reading.prefixes:
             self._parked[prefix].remove(reading)
             if not self._parked[prefix]:
@@ -297,6 +299,7 @@ class Readers:
     def _end(self, reading: _Reading) -> None:
         if reading in self._ready:
             del self._ready[reading]
+            self._unsettled.discard(reading)
         else:
             self._unpark(reading)
         del self._of_peer[reading.peer]

@@ -6,11 +6,10 @@ ticket gets a decision only if all of this holds:
 1. It is the attempt's newest.
 2. No other ticket of the same key has had it. This is what keeps a newcomer out when their sensors
    send nothing at all. The same ticket may have it again, so a lost reply costs nothing.
-3. The attempt's rows show no newer visit, and no newer window. Late rows count here: a newcomer's
-   are late during the cooldown, and then no decision covers them. Rows that still show an accepted
-   person are no new visit, since the engine will not accept them again while they stand there.
-4. This daemon can know 3. Rows are held in memory, so a decision from before its start is given
-   only if it was made during the caller's visit, which the caller says with `within_seconds`.
+3. The engine says that nobody else has stepped up since. For a sliding window, which knows no
+   visits, it was made during the call.
+4. The engine can know 3: it has judged the rows that were acknowledged before the read, and after
+   a restart the sensors have had a moment to connect again.
 
 The engine accepts a person once for each visit. If that accept is of no use to the caller, the
 person would wait at the door for ever, so the visit is ended and they get a new window. That is so
@@ -21,72 +20,55 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from fusiond.backend.clock import Clock
-from fusiond.backend.interface import Backend, RoutedRows
+from fusiond.backend.interface import Backend
 from fusiond.columns.decisions import ACCEPT, Reason
-from fusiond.limits import LOOK_BACK_SECONDS
-from fusiond.policy.schema import Window
+from fusiond.limits import LOOK_BACK_SECONDS, RECONNECT_SECONDS
+from fusiond.policy.routes import Route
 from fusiond.server.reading.decision_cache import Page, PageCache
 from fusiond.server.reading.hand_overs import HandOvers
 from fusiond.server.reading.newest import NewestDecisions
-from fusiond.server.reading.recent_rows import RecentRows, Row
-from fusiond.server.reading.succession import Decided, is_superseded
 
-_ROUNDING_SECONDS = 1e-5
 _OVERSTATED_SECONDS = 0.25  # by how much a cluster may overstate a decision's age
 _CAPTURE_DOUBT_SECONDS = 0.5  # a sensor in doubt of the daemon's clock stamps its frames early
 _RESTART_SECONDS = 5.0  # how long a restart may take for its last decisions to be found
 
 
+class _Pending(Enum):
+    NOT_YET = auto()
+
+
+NOT_YET = _Pending.NOT_YET
+"""The answer may change with no new decision, so ask again after the next commit."""
+
+
 @dataclass(frozen=True, slots=True)
 class Asker:
+    """Times are on the steady clock."""
+
     key: str
     ticket: str
-    within_seconds: float
-    since: float | None  # on the steady clock; evidence from before then is of no use to it
+    asked: float
+    called: float  # when the caller began to wait, perhaps with an earlier read
+    since: float | None  # evidence from before then is of no use to it
 
 
 @dataclass(frozen=True, slots=True)
 class Visit:
+    """An attempt's newest decision. Times are on the steady clock."""
+
     page: Page
     row: int
-    began: float  # the earliest evidence behind the decision, on the steady clock
-
-
-@dataclass(frozen=True, slots=True)
-class _Last:
-    """An attempt's newest decision, and the rows around it. Times are on the steady clock."""
-
-    attempt: str
-    id: int
-    decided: Decided
-    same_visit: bool  # it would be an accept, had that person not just had one
-    age: float
-    live: bool  # it is an accept that has not expired
-    published: float | None  # None if this daemon has it only from the store
-    rows: list[Row]  # from its window's opening on
-    began: float  # its earliest evidence
+    made: float
+    began: float  # the earliest evidence behind it
+    has_expired: bool
+    is_from_before_start: bool  # of this daemon, which has it only from the store
 
     @property
-    def followed(self) -> bool:
-        return any(row.scored and row.arrived > self.decided.time for row in self.rows)
-
-
-def _earliest_evidence(rows: list[Row], opened: float, decided: float) -> float:
-    began = opened
-    for row in rows:
-        if row.scored and row.arrived <= decided:
-            began = min(began, row.arrived, row.captured + _CAPTURE_DOUBT_SECONDS)
-    return began
-
-
-def _leaves_somebody_waiting(last: _Last, asker: Asker, is_free: bool) -> bool:
-    """Whether the accept of whoever stands there is of no use to this caller."""
-    if asker.since is not None and last.began < asker.since:
-        return last.decided.accept or last.same_visit
-    expired = last.decided.accept and not last.live
-    return expired and last.published is not None and is_free
+    def is_accept(self) -> bool:
+        return bool(self.page.decisions.outcome[self.row] == ACCEPT)
 
 
 class Tickets:
@@ -99,18 +81,12 @@ class Tickets:
         self._cache = cache
         self._hand_overs = hand_overs
         self._clock = clock
-        self._rows = RecentRows(clock.since_boot())
         self._newest = NewestDecisions()
         # By key and position: the ticket that has had the decision, and when. Oldest first.
         self._holders: OrderedDict[tuple[str, int], tuple[str, float]] = OrderedDict()
         # By attempt: its newest decision's position when its visit was ended, and when that was.
         self._ended: dict[str, tuple[int | None, float]] = {}
         self.forget_decisions()
-
-    def saw(self, part: RoutedRows) -> None:
-        route = self._backend.routes.named(part.route)
-        assert route is not None
-        self._rows.add(route.policy, part.batch, self._clock.since_boot())
 
     def publish(self, page: Page) -> None:
         now = self._clock.since_boot()
@@ -129,7 +105,6 @@ class Tickets:
 
     def trim(self) -> None:
         now = self._clock.since_boot()
-        self._rows.trim(now)
         self._newest.trim(now)
         if now > self._gap_time + LOOK_BACK_SECONDS:
             self._stored = {}
@@ -141,79 +116,82 @@ class Tickets:
                 break
             self._holders.popitem(last=False)
 
-    def take(self, attempt: str, asker: Asker) -> Visit | None:
+    def take(self, attempt: str, asker: Asker) -> Visit | _Pending | None:
         """The decision on the attempt's present visit, which no other ticket of this key gets."""
         route = self._backend.routes.route_of(attempt)
         if route is None:
             return None
-        window = route.policy.window
         position, published = self._find(attempt)
-        located = None if position is None else self._cache.locate(position)
-        if position is None or located is None:
-            if asker.since is not None and self._outlasts_a_window(attempt, window):
-                self._end_visit(attempt, None, window)
+        visit = None if position is None else self._examine(position, published)
+        if asker.since is not None and (visit is None or visit.began < asker.since):
+            self._end_visit(attempt, position, route, asker.since)
+        if position is None or visit is None:
             return None
-
         holder, _ = self._holders.get((asker.key, position), (asker.ticket, 0.0))
-        is_free = holder == asker.ticket  # rule 2
-        if not is_free and asker.since is None:
+        if holder != asker.ticket:
             return None
-        last = self._examine(attempt, *located, published)
-        if _leaves_somebody_waiting(last, asker, is_free):
-            self._end_visit(attempt, position, window)
-        if not is_free or not self._can_tell(last, asker) or self._has_successor(last, window):
+        # In this order, since the engine may catch up between the two.
+        is_unsettled = self._is_unsettled(attempt, route, visit, asker)
+        if self._is_outdated(attempt, route, visit, asker):
             return None
-        if last.live and not self._hand_over(asker.key, last.id, asker.ticket):
+        if is_unsettled:
+            return NOT_YET
+
+        if visit.is_accept and visit.has_expired and not visit.is_from_before_start:
+            self._end_visit(attempt, position, route, math.inf)
+        decision_id = int(visit.page.decisions.id[visit.row])
+        is_live = visit.is_accept and not visit.has_expired
+        if is_live and not self._hand_over(asker.key, decision_id, asker.ticket):
             return None
         self._holders.setdefault((asker.key, position), (asker.ticket, self._clock.since_boot()))
-        return Visit(*located, last.began)
+        return visit
 
-    def _examine(self, attempt: str, page: Page, row: int, published: float | None) -> _Last:
-        now = self._clock.since_boot()
+    def _examine(self, position: int, published: float | None) -> Visit | None:
+        located = self._cache.locate(position)
+        if located is None:
+            return None
+        page, row = located
         age = float(self._backend.ages(page.issued)[row])
-        made = now - age
+        made = self._clock.since_boot() - age
         known = made if published is None else published
         # An age may be overstated, and a deadline that passed in an outage is published late.
         made = known if math.isinf(age) else min(known, made + _OVERSTATED_SECONDS)
         opened = made - float(page.issued.window_seconds()[row])
-        rows = self._rows.of(attempt, opened + _ROUNDING_SECONDS)
-        accept = bool(page.decisions.outcome[row] == ACCEPT)
-        return _Last(
-            attempt=attempt,
-            id=int(page.decisions.id[row]),
-            decided=Decided(opened, known, accept, page.people[row]),
-            same_visit=bool(page.decisions.reason[row] == Reason.SAME_VISIT),
-            age=age,
-            live=accept and age < page.decisions.legend.max_age_seconds,
-            published=published,
-            rows=rows,
-            began=_earliest_evidence(rows, opened, known),
+        earliest_age = float(page.decisions.earliest_age[row])
+        return Visit(
+            page,
+            row,
+            made=known,
+            began=opened - max(earliest_age - _CAPTURE_DOUBT_SECONDS, 0.0),
+            has_expired=age >= page.decisions.legend.max_age_seconds,
+            is_from_before_start=published is None,
         )
 
-    def _can_tell(self, last: _Last, asker: Asker) -> bool:
-        """Rule 4."""
-        if last.published is None:
-            # Of a decision from before this daemon's start, it cannot know which experts had ended.
-            if last.decided.accept and last.followed:
-                return False
-        elif not last.live or last.published >= self._rows.complete_after:
-            return True
-        return last.age <= min(asker.within_seconds, LOOK_BACK_SECONDS)
-
-    def _has_successor(self, last: _Last, window: Window) -> bool:
+    def _is_outdated(self, attempt: str, route: Route, visit: Visit, asker: Asker) -> bool:
         """Rule 3."""
-        return is_superseded(window, last.decided, last.rows)
+        decisions = visit.page.decisions
+        (first_window,) = self._backend.present(route.name, [attempt]).first_window
+        if decisions.window[visit.row] < first_window:
+            return True
+        goes_on = decisions.reason[visit.row] != Reason.WINDOW_EMPTY
+        return route.policy.window.kind == "sliding" and goes_on and visit.made < asker.called
 
-    def _outlasts_a_window(self, attempt: str, window: Window) -> bool:
-        """With no recent decision, such rows are those of somebody accepted long ago."""
-        return self._rows.arrived_just_before(attempt, self._clock.since_boot() - window.seconds)
+    def _is_unsettled(self, attempt: str, route: Route, visit: Visit, asker: Asker) -> bool:
+        """Rule 4, and the engine's own doubt."""
+        is_reconnecting = self._clock.since_boot() < self._gap_time + RECONNECT_SECONDS
+        if visit.is_from_before_start and visit.made < asker.called and is_reconnecting:
+            return True
+        if not self._backend.has_judged(attempt, asker.asked):
+            return True
+        return visit.is_accept and bool(self._backend.present(route.name, [attempt]).in_doubt[0])
 
-    def _end_visit(self, attempt: str, position: int | None, window: Window) -> None:
+    def _end_visit(self, attempt: str, position: int | None, route: Route, before: float) -> None:
         """Once for each decision."""
         ended = self._ended.get(attempt)
-        if window.visits and (ended is None or ended[0] != position):
-            self._backend.end_visit(attempt)
-            self._ended[attempt] = position, self._clock.since_boot()
+        if route.policy.window.visits and (ended is None or ended[0] != position):
+            now = self._clock.since_boot()
+            self._backend.end_visit(attempt, max(now - before, 0.0))
+            self._ended[attempt] = position, now
 
     def _hand_over(self, key: str, decision_id: int, ticket: str) -> bool:
         """Rule 2 for a live accept, across a cluster's nodes and across restarts."""

@@ -1,0 +1,483 @@
+"""Attempt windows that follow people. visits.py has the rules, and this applies them to batches.
+
+Where an attempt's next window opens depends on how its last was decided. So a batch is taken in
+rounds: in each, every attempt gets as far as its next `Turn`.
+
+Following costs a few lines of Python for each row. A *bare* row says neither who it is of, nor
+when it was captured, nor `end`. Bare rows in an attempt's first window are only pooled, and the
+attempt gets its `Presence` with the first row that is anything more.
+
+A stored batch is not followed again. Its `Placing` says what the rules made of it, which stays
+true when the rows around it have been pruned or forgotten.
+"""
+
+from itertools import repeat
+
+import msgspec
+import numpy as np
+
+from fusiond.columns.arrays import Ints, Objects, objects, ranges, ranks_within, starts_of
+from fusiond.columns.batch import Coded
+from fusiond.columns.decisions import ACCEPT, REJECT, Decisions, Reason
+from fusiond.engine.arena import gives
+from fusiond.engine.attempt import AttemptWindows
+from fusiond.engine.feed import Arrival, Feed
+from fusiond.engine.visits import (
+    NO_ACCEPT,
+    NOBODY,
+    UNNAMED,
+    Follower,
+    Presence,
+    Row,
+    Turn,
+    person_digest,
+)
+from fusiond.engine.windows import NEVER, Closing, Judged, Marks, Placing, joined_marks
+from fusiond.fusion.rows import DOUBTED, REPEATED, Columns, capture_times, has_fate, without_ignored
+from fusiond.fusion.sightings import sightings
+from fusiond.policy.schema import Policy
+
+_NOT_BARE = ("claim", "gallery", "posterior", "age", "end")
+_encode_presence = msgspec.msgpack.Encoder().encode
+_decode_presence = msgspec.msgpack.Decoder(Presence).decode
+
+
+def _packed(presence: Presence | None) -> bytes | None:
+    return None if presence is None else _encode_presence(presence)
+
+
+def without_person(marks: Marks, name: str) -> Marks | None:
+    """Stored marks that no longer remember this person. None if they never did."""
+    person = person_digest(name)
+    changed = {
+        mark: np.where(marks[mark] == person, NOBODY, marks[mark])
+        for mark in marks.keys() & {"claimed", "visitor"}
+        if person in marks[mark]
+    }
+    packed_person = _encode_presence(person)
+    for place, packed in enumerate(marks.get("presence", ())):
+        if packed and packed_person in packed:
+            presence = _decode_presence(packed)
+            presence.forget_person(person)
+            changed.setdefault("presence", marks["presence"].copy())[place] = _packed(presence)
+    return marks | changed if changed else None
+
+
+def _digests(names: Objects) -> list[int]:
+    return list(map(person_digest, names.tolist()))
+
+
+class _Taking:
+    """A batch on its way through the rounds. A *stretch* is one attempt's rows of one round."""
+
+    def __init__(self, feed: Feed, columns: Columns) -> None:
+        self.feed = feed
+        self.columns = columns
+        self.judged: list[Judged] = []
+        self.interrupted: dict[int, bool] = {}
+        self.rows: dict[int, tuple[int, list[Row]]] = {}  # by attempt: from which place on
+        self.stretches: list[tuple[Ints, Ints, Ints, Marks]] = []  # attempts, first, stop, marks
+
+    def bare_until(self, first: Ints, stop: Ints) -> Ints:
+        """Where each of these ranges of places has its first row that is not bare."""
+        given = [self.columns[name] for name in _NOT_BARE if name in self.columns]
+        if not given:
+            return stop
+        says_more = np.zeros(len(self.feed.order), bool)
+        for column in given:
+            says_more |= gives(column)
+        places = np.append(says_more[self.feed.order].nonzero()[0], len(says_more))
+        until: Ints = np.minimum(places[places.searchsorted(first)], stop)
+        return until
+
+    def note_fates(self, fates: dict[int, int]) -> None:
+        if not fates:
+            return
+        if "fate" not in self.columns:
+            self.columns["fate"] = np.full(len(self.feed.order), -1, np.int8)
+        self.columns["fate"][np.fromiter(fates, np.intp) - self.feed.first_row] = [*fates.values()]
+
+    def placing(self) -> Placing:
+        feed = self.feed
+        fates = self.columns.get("fate")
+        if len(self.stretches) <= 1:
+            marks = self.stretches[0][3] if self.stretches else {}
+            return Placing(marks, None, fates, self.interrupted)
+        attempts, first, stop = (np.concatenate([s[n] for s in self.stretches]) for n in range(3))
+        codes = np.empty(len(feed.order), np.int32)
+        codes[feed.order[ranges(first, stop - first)]] = np.arange(len(first)).repeat(stop - first)
+        names = list(map(feed.attempt.names.__getitem__, attempts.tolist()))
+        marks = joined_marks([stretch[3] for stretch in self.stretches])
+        return Placing(marks, Coded(names, codes), fates, self.interrupted)
+
+
+class VisitWindows(AttemptWindows):
+    """Besides its window, each slot knows who is at its attempt.
+
+    Without `window.visits` these are plain attempt windows. It is one class either way, so that
+    open windows carry over when the setting changes.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self.cooldown = self.span - self.length
+        self.max_age = round(policy.window.max_age_seconds * 1e6)
+        self._follower = Follower(policy)
+        self.presence = self._column("presence", None, object)
+        self.followed = self._column("followed", False, bool)  # whether it has one
+        self.kept_until = self._column("kept_until", 0)
+        # What a decided slot with no presence knows.
+        self.claimed = self._column("claimed", NOBODY)
+        self.visitor = self._column("visitor", NOBODY)
+        self.visit_until = self._column("visit_until", 0)
+
+    def adopt(self, policy: Policy) -> None:
+        super().adopt(policy)
+        self._follower = Follower(policy)
+        if not policy.window.visits:
+            self.presence[:] = None
+            self.followed[:] = False
+
+    @property
+    def memory(self) -> int:
+        # A visit outlasts its window, and a stall may hold up its last frames.
+        return self.span + self.length + self.max_age if self.policy.window.visits else self.span
+
+    def take(
+        self, feed: Feed, columns: Columns, placing: Placing | None, late_before: int
+    ) -> tuple[list[Judged], Placing]:
+        if not self.policy.window.visits:
+            taken = super().take(feed, columns, placing, late_before)
+            self._notice_late_rows(feed, columns)
+            return taken
+        if placing:
+            return self._take_again(feed, columns, placing, late_before), placing
+        taking = _Taking(feed, columns)
+        slots = self.slots_of(feed.attempt.names)
+        attempts = np.arange(len(slots))
+        first = feed.starts
+        while len(attempts):
+            taking.judged += self._judge_overdue(slots, feed.time[first], late_before)
+            stop = self._take_round(taking, attempts, slots, first)
+            left = stop < feed.stops[attempts]
+            attempts = attempts[left]
+            slots = slots[left]
+            first = stop[left]
+        return taking.judged, taking.placing()
+
+    def _take_round(self, taking: _Taking, attempts: Ints, slots: Ints, first: Ints) -> Ints:
+        """Returns each attempt's next place. `slots` is kept up to date."""
+        feed = taking.feed
+        time = feed.time[first]
+        due = self.due[slots]
+        slots[(due == NEVER) & (self._needed_until(slots) <= time)] = 0
+        opens = slots == 0
+        stop = feed.first_from(attempts, np.where(opens, time + self.length, due))
+        stop = taking.bare_until(first, stop)
+        followed = (self.followed[slots] | ((due == NEVER) & ~opens) | (stop == first)).nonzero()[0]
+        presences: list[Presence] = []
+        if len(followed):
+            own = slots[followed]
+            presences = self._presences(own)
+            opens[followed], stop[followed] = self._follow(
+                taking, presences, attempts[followed], own, first[followed]
+            )
+        # Rows that open nothing still need a slot, to be stored under.
+        new = (opens | (slots == 0)).nonzero()[0]
+        if len(new):
+            slots[new] = self.open(feed, taking.columns, first[new], time[new])
+            self.due[slots[new[~opens[new]]]] = NEVER
+        if len(followed):
+            self._attach(slots[followed], presences)
+
+        some = stop > first
+        if feed.at_one_instant and some.any():
+            marks = self.marks(slots[some])
+            taking.stretches.append((attempts[some], first[some], stop[some], marks))
+        taking.judged += self.receive(feed.arrival(slots, first, stop), taking.columns)
+        return stop
+
+    def _follow(
+        self, taking: _Taking, presences: list[Presence], attempts: Ints, slots: Ints, first: Ints
+    ) -> tuple[list[bool], list[int]]:
+        """For each attempt: whether it opens a window, and where its rows of this round stop."""
+        self._look_at_rows(taking, attempts, first)
+        follower = self._follower
+        fates: dict[int, int] = {}
+        opens = []
+        stops = []
+        ending: dict[Turn, list[int]] = {Turn.CLOSE: [], Turn.CUT_SHORT: []}
+        each = zip(
+            presences, attempts.tolist(), first.tolist(), self.due[slots].tolist(), strict=True
+        )
+        for index, (presence, attempt, place, due) in enumerate(each):
+            offset, rows = taking.rows[attempt]
+            row = rows[place - offset]
+            turn = follower.turn(presence, row, due < NEVER)
+            opens.append(turn is Turn.OPEN)
+            if turn in ending:
+                ending[turn].append(index)
+                stops.append(place)
+                continue
+            if turn is Turn.OPEN:
+                due = row.arrived + self.length
+            open_until = due if due < NEVER else None
+            stops.append(offset + follower.take(presence, rows, place - offset, open_until, fates))
+        taking.note_fates(fates)
+
+        feed = taking.feed
+        for turn, chosen in ending.items():
+            if chosen:
+                own = slots[chosen]
+                is_short = turn is Turn.CUT_SHORT
+                self._attach(own, [presences[index] for index in chosen])
+                taking.interrupted |= dict.fromkeys(self.serial[own].tolist(), is_short)
+                decisions = self._interrupt(own, feed.time[first[chosen]], is_short)
+                taking.judged.append(Judged(decisions, feed.first_row + feed.order[first[chosen]]))
+        return opens, stops
+
+    def _look_at_rows(self, taking: _Taking, attempts: Ints, first: Ints) -> None:
+        """Make all of these attempts' further rows ready to be followed."""
+        new = np.array([attempt not in taking.rows for attempt in attempts.tolist()])
+        if not new.any():
+            return
+        feed = taking.feed
+        columns = taking.columns
+        attempts = attempts[new]
+        first = first[new]
+        sizes = feed.stops[attempts] - first
+        places = ranges(first, sizes)
+        index = feed.order[places]
+        seen = sightings(self.policy, self.loose_rows(columns, index))
+        arrived = feed.time[places]
+        captured = capture_times(arrived, columns["age"][index] if "age" in columns else None)
+        fields = (
+            (feed.first_row + index).tolist(),
+            arrived.tolist(),
+            captured.tolist(),
+            columns["expert"][index].tolist(),
+            seen.kind.tolist(),
+            _digests(seen.claim),
+            [digest or UNNAMED for digest in _digests(seen.leader)],
+            _digests(seen.runner_up),
+            columns["end"][index].tolist() if "end" in columns else repeat(False),
+        )
+        rows = list(map(Row, *fields))
+        spans = np.column_stack([attempts, first, starts_of(sizes), sizes]).tolist()
+        for attempt, place, start, size in spans:
+            taking.rows[attempt] = place, rows[start : start + size]
+
+    def _presences(self, slots: Ints) -> list[Presence]:
+        pairs = zip(self.presence[slots].tolist(), slots.tolist(), strict=True)
+        return [known or (self._recall(slot) if slot else Presence()) for known, slot in pairs]
+
+    def _recall(self, slot: int) -> Presence:
+        """The presence of an attempt that has had a window, but was not being followed."""
+        window = int(self.serial[slot])
+        opened = int(self.opened[slot])
+        presence = Presence(
+            visit=window,
+            first_window=window,
+            began=opened,
+            window_began=opened,
+            last_row=opened,
+            accept_matters_until=int(self.kept_until[slot]),
+        )
+        if self.due[slot] < NEVER:
+            ended = sum(1 << int(expert) for expert in self.ends_sent[slot].nonzero()[0])
+            presence.unended = self._follower.awaited & ~ended
+            return presence
+        presence.unended = self._follower.awaited
+        presence.claim = presence.person = int(self.claimed[slot])
+        presence.next_window = int(self.ends[slot])
+        presence.last_row = max(opened, int(self.closed_at[slot]))
+        if self.visitor[slot] != NOBODY:
+            presence.accept = window
+            presence.person = int(self.visitor[slot])
+            presence.last_shown = int(self.visit_until[slot]) - self.length
+            presence.last_row = presence.last_frame = presence.last_shown
+            presence.witnesses = (1 << len(self.policy.names)) - 1
+            presence.balance = 1
+        if presence.claim == UNNAMED:
+            presence.claim = NOBODY
+        return presence
+
+    def _attach(self, slots: Ints, presences: list[Presence]) -> None:
+        self.presence[slots] = objects(presences)
+        self.followed[slots] = True
+        self.kept_until[slots] = [presence.kept_until for presence in presences]
+        self.visit[slots] = [presence.visit for presence in presences]
+        self.first_window[slots] = [presence.first_window for presence in presences]
+        self.in_doubt[slots] = [presence.in_doubt for presence in presences]
+        fresh = (self.arena.size[slots] == 0) & (self.due[slots] < NEVER)
+        experts = range(len(self.policy.names))
+        for index in fresh.nonzero()[0].tolist():
+            if excused := presences[index].excused:
+                self.ends_sent[slots[index]] = [excused >> expert & 1 for expert in experts]
+
+    def marks(self, slots: Ints) -> Marks:
+        marks = super().marks(slots)
+        if self.followed[slots].any():
+            marks["presence"] = objects(list(map(_packed, self.presence[slots].tolist())))
+        return marks
+
+    def restore(self, slots: Ints, marks: Marks) -> None:
+        scheduled = self.ends[slots]
+        super().restore(slots, {name: own for name, own in marks.items() if name != "presence"})
+        # Where marks were joined, 0 stands for one that was not given.
+        self.ends[slots] = np.where(self.ends[slots] == 0, scheduled, self.ends[slots])
+        if "ends" in marks:
+            self.kept_until[slots] = self.visit_until[slots]
+        if "presence" in marks:
+            given = marks["presence"].astype(bool)
+            self._attach(slots[given], list(map(_decode_presence, marks["presence"][given])))
+
+    def _take_again(
+        self, feed: Feed, columns: Columns, placing: Placing, late_before: int
+    ) -> list[Judged]:
+        if placing.fates is not None:
+            columns["fate"] = placing.fates
+        names = feed.attempt.names
+        distinct = Coded.of(names)
+        rounds = ranks_within(distinct.codes, len(distinct.names))
+        judged: list[Judged] = []
+        for number in range(int(rounds.max()) + 1):
+            own = (rounds == number).nonzero()[0]
+            marks = {name: column[own] for name, column in placing.marks.items()}
+            first = feed.starts[own]
+            slots = self.slots_of(list(map(names.__getitem__, own.tolist())))
+            judged += self._judge_overdue(slots, feed.time[first], late_before)
+            new = (slots == 0) | (self.serial[slots] != marks["serial"])
+            over = new | (marks["due"] == NEVER)
+            judged += self._interrupt_again(slots[over], placing, feed.time[first[over]])
+            if new.any():
+                # Recovery leaves out the rows of windows that are over, the closing row included.
+                self.close(slots[new & (self.due[slots] < NEVER)])
+                slots[new] = self.open(feed, columns, first[new], marks["opened"][new])
+            self.restore(slots, marks)
+            judged += self.receive(feed.arrival(slots, first, feed.stops[own]), columns)
+        return judged
+
+    def interrupt_as_stored(self, placing: Placing, now: int) -> list[Judged]:
+        """Close the windows that were interrupted by rows which have since been forgotten."""
+        slots = np.isin(self.serial, list(placing.interrupted)).nonzero()[0]
+        return self._interrupt_again(slots, placing, np.full(len(slots), now))
+
+    def _interrupt_again(self, slots: Ints, placing: Placing, time: Ints) -> list[Judged]:
+        if not placing.interrupted:
+            return []
+        ways = list(map(placing.interrupted.get, self.serial[slots].tolist()))
+        judged = []
+        for is_short in (False, True):
+            own = np.array([way is is_short for way in ways], bool) & (self.due[slots] < NEVER)
+            if own.any():
+                judged.append(Judged.by_deadline(self._interrupt(slots[own], time[own], is_short)))
+        return judged
+
+    def _judge_overdue(self, slots: Ints, time: Ints, late_before: int) -> list[Judged]:
+        """What becomes of a row depends on the decision before it, so that cannot wait."""
+        overdue = slots[self.due[slots] <= time]
+        if not len(overdue):
+            return []
+        return [self._judge_due(overdue, int(time.max()), late_before)]
+
+    def _interrupt(self, slots: Ints, time: Ints, is_short: bool) -> Decisions:
+        decisions = self.decide(slots, 0, self.arena.size[slots], time, self.opened[slots])
+        if is_short:
+            decisions.reason[decisions.outcome == ACCEPT] = Reason.TWO_VISITS
+        self.conclude_on_rows(slots, decisions, time, Closing.BY_TIME)
+        return decisions
+
+    def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
+        return without_ignored(super()._kept_columns(arrival, columns))
+
+    def decide(
+        self,
+        slots: Ints,
+        skip: Ints | int,
+        sizes: Ints,
+        time: Ints | int,
+        start: Ints,
+        look: int | None = None,
+    ) -> Decisions:
+        """A window is as its last row found the visit."""
+        decisions = super().decide(slots, skip, sizes, time, start, look)
+        if self.arena.any_gives(slots, "fate"):
+            last = np.maximum(sizes - 1, 0)
+            fate = self.arena.read(slots, last, np.ones_like(sizes), ["fate"])["fate"]
+            doubted = has_fate(fate, DOUBTED) & (decisions.outcome == ACCEPT)
+            decisions.reason[doubted] = Reason.TWO_VISITS
+            decisions.reason[has_fate(fate, REPEATED)] = Reason.SAME_VISIT
+        return decisions
+
+    def conclude(self, slots: Ints, decisions: Decisions, time: Ints, how: Closing) -> None:
+        followed = self.followed[slots]
+        if not followed.any():
+            self._remember(slots, decisions, time)
+        elif not followed.all():
+            self._remember(slots[~followed], decisions[~followed], time[~followed])
+        own = slots[followed]
+        presences = self.presence[own].tolist()
+        columns = (decisions.window, decisions.reason, time)
+        each = zip(presences, *(column[followed].tolist() for column in columns), strict=True)
+        for presence, window, reason, at in each:
+            self._follower.decided(presence, window, reason, at, how)
+        self.kept_until[own] = [presence.kept_until for presence in presences]
+        self.ends[own] = time[followed]
+        super().conclude(slots, decisions, time, how)
+
+    def void(self, slots: Ints, reason: Reason, now: int) -> Judged:
+        for presence in self.presence[slots[self.followed[slots]]].tolist():
+            self._follower.voided(presence)
+        return super().void(slots, reason, now)
+
+    def _remember(self, slots: Ints, decisions: Decisions, time: Ints) -> None:
+        """Enough of how these were decided for `_recall` and `_notice_late_rows`."""
+        if decisions.claim.any():
+            self.claimed[slots] = _digests(decisions.claim)
+        if not self.policy.window.visits:
+            return
+        outcome = decisions.outcome
+        failed = (outcome == REJECT) | (decisions.reason == Reason.OVERFLOW)
+        self.ends[slots[~failed]] = time[~failed]
+        accepted = (outcome == ACCEPT).nonzero()[0]
+        own = slots[accepted]
+        self.visitor[slots] = NOBODY
+        self.visitor[own] = np.maximum(self.claimed[own], UNNAMED)
+        if self.policy.task.winner_is_person:
+            self.visitor[own] = _digests(decisions.winner_names[accepted])
+        self.visit_until[own] = time[accepted] + self.length
+        self.kept_until[own] = time[accepted] + max(self.length, self.max_age)
+
+    def _notice_late_rows(self, feed: Feed, columns: Columns) -> None:
+        """With no visits, a newcomer's rows may only be late. They still outdate the decision."""
+        slots = self.slots_of(feed.attempt.names).repeat(feed.sizes)
+        late = (self.due[slots] == NEVER) & (feed.time > self.closed_at[slots])
+        if not late.any():
+            return
+        slots = slots[late]
+        rows = self.loose_rows(columns, feed.order[late])
+        newcomer = rows.scored & (self.ends_sent[slots, rows.expert] > 0)
+        if rows.claim is not None:
+            claims = np.array(_digests(rows.named(rows.claim)))
+            newcomer |= (claims != NOBODY) & (claims != self.claimed[slots])
+        outdated = slots[newcomer & ~self.policy.has_role["shadow"][rows.expert]]
+        self.first_window[outdated] = self.serial[outdated] + 1
+
+    def has_accepted(self, slot: int, before: int) -> bool:
+        """Whether whoever is there was accepted, on a visit that began before that time."""
+        (presence,) = self._presences(np.array([slot]))
+        return presence.accept != NO_ACCEPT and presence.began < before
+
+    def take_back(self, slots: Ints) -> None:
+        """The accepts of these windows, or of their visits, opened no door."""
+        for slot in slots.tolist():
+            latest = self.slot_of.get(self.attempt[slot], slot)
+            own = np.array([latest])
+            (presence,) = self._presences(own)
+            window = presence.accept if slot == latest else int(self.serial[slot])
+            self._follower.take_back(presence, window)
+            self._attach(own, [presence])
+
+    def _needed_until(self, slots: Ints | slice) -> Ints:
+        return np.maximum(self.ends[slots], self.kept_until[slots])

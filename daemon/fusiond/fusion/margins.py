@@ -1,0 +1,92 @@
+"""How far past a hand-written threshold a few frames must be, to be taken for a whole window.
+
+The margin is `scale / n` after n frames, so it shrinks as they add up. The scale is taken from the
+window's own rows, and is therefore in the matcher's units, whatever those are:
+
+- for a list, the way from the threshold down to the mean of its other names;
+- for any other raw score, a multiple of the spread of its frames. It is large, since frames in a
+  row differ far less than visits do;
+- for a probability, a share of the way from the threshold up to 1.
+
+A sensor that has finished, or speaks rarely, has no more frames to give. Its n is the busiest
+matcher's, so that one voice clip can open the door.
+"""
+
+import numpy as np
+
+from fusiond.columns.arrays import Bools, Floats, Ints
+from fusiond.fusion.combining import Combined
+from fusiond.fusion.pooling import Pooled
+from fusiond.policy.pools import weighted_mean
+from fusiond.policy.schema import Policy
+
+FEWEST_FRAMES = 3
+_SPREADS = 16.0
+_SHARE_OF_CERTAINTY = 0.8
+_RARELY = 300_000  # microseconds between a sensor's rows
+
+
+def has_margin(policy: Policy, pooled: Pooled, combined: Combined) -> Bools:
+    """For each window, whether all that has a hand-written threshold is clear of it."""
+    own_threshold = policy.on_vendor_threshold | (policy.has_role["liveness"] & ~policy.modelled)
+    count = pooled.kept.count
+    matchers = policy.has_role["matcher"]
+    most = count[matchers].max(0, initial=0)
+    is_done = _has_no_more_to_say(pooled)
+    frames = np.maximum(np.where(is_done, np.maximum(count, most), count), 1)
+
+    value = (
+        pooled.value_for(combined.finding.winner) if combined.pooled is None else combined.pooled
+    )
+    lean = (value - policy.neutral[:, None]) * policy.direction[:, None]
+    scale = np.where(
+        policy.raw[:, None],
+        _raw_scales(policy, pooled, is_done),
+        _SHARE_OF_CERTAINTY * (1 - policy.neutral[:, None]),
+    )
+    falls_short = pooled.present & ~(lean > scale / frames)
+    clear: Bools = falls_short[own_threshold].sum(0) == 0
+    if policy.trained:
+        return clear
+    fused = pooled.present & (matchers & ~own_threshold)[:, None]
+    fewest = np.where(fused, frames, np.inf).min(0)
+    margin = _SHARE_OF_CERTAINTY * (1 - combined.threshold) / fewest
+    clear &= (combined.finding.measure > combined.threshold + margin) & (most >= FEWEST_FRAMES)
+    return clear
+
+
+def _raw_scales(policy: Policy, pooled: Pooled, is_done: Bools) -> Floats:
+    """Experts by windows. Infinite while there is nothing to tell it from."""
+    kept = pooled.kept
+    rows = kept.rows
+    counts = kept.count.ravel()
+
+    def mean(values: Floats) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return weighted_mean(values, kept.cells, counts, None)
+
+    scores = kept.column("score")
+    scale = _SPREADS * np.sqrt(mean((scores - mean(scores)[kept.cells]) ** 2))
+    of_rivals: Floats = np.zeros(len(counts))
+    if rows.candidate_score is not None:
+        expert = rows.expert[kept.index]
+        below = policy.neutral[expert, None] - rows.candidate_score[kept.index, 1:]
+        below *= policy.direction[expert, None]
+        rivals = np.maximum(np.count_nonzero(~np.isnan(below), axis=1), 1)
+        of_rivals = mean(np.nansum(below, axis=1) / rivals)
+    scale[(counts < FEWEST_FRAMES) & ~is_done.ravel()] = np.inf
+    return np.where(of_rivals > 0, of_rivals, scale).reshape(kept.count.shape)
+
+
+def _has_no_more_to_say(pooled: Pooled) -> Bools:
+    """Experts by windows."""
+    rows = pooled.kept.rows
+    shape = pooled.kept.count.shape
+    is_done = np.zeros(shape, bool)
+    if rows.time is not None:
+        last: Ints = np.full(shape, rows.time.min(initial=0))
+        np.maximum.at(last, (rows.expert, pooled.window), rows.captured)
+        is_done = last.max(0) - last >= _RARELY
+    if rows.end is not None:
+        is_done[rows.expert[rows.end], pooled.window[rows.end]] = True
+    return is_done

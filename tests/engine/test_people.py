@@ -1,0 +1,228 @@
+"""The door opens for the person in front of it, and soon."""
+
+import pytest
+
+from building import batch_of, policy_of, records
+from fusiond.config.file import with_defaults
+from fusiond.engine.engine import Engine
+from fusiond.engine.offline import decide
+
+FACE = "[experts.face]\n"
+SEARCH = '[fusion]\ntask = "search"\n[experts.face]\ninput = "similarity"\nthreshold = 0.8\n'
+VOICE = '[experts.voice]\ninput = "similarity"\nthreshold = 0.75\n'
+BADGE = '[experts.badge]\nrole = "claim"\nrequired = true\n'
+LIVE = '[experts.live]\nrole = "liveness"\n'
+PATIENT = "[window]\nearly = false\n"
+
+
+def frames(start, stop, expert="face", **fields):
+    tenths = range(round(start * 10), round(stop * 10))
+    return [{"expert": expert, "time": tenth / 10, "age": 0.0} | fields for tenth in tenths]
+
+
+def sees(name, score=0.95):
+    return {"candidates": {name: score, "zed": 0.5}, "gallery": 9}
+
+
+def swipe(time, name):
+    return [{"expert": "badge", "time": time, "claim": name}]
+
+
+def in_order(rows):
+    return batch_of(sorted(rows, key=lambda row: row["time"]))
+
+
+def decided(toml, rows):
+    return records(decide(with_defaults(policy_of(toml)), in_order(rows)))
+
+
+def accepts(toml, rows):
+    found = (d for d in decided(toml, rows) if d["outcome"] == "accept")
+    return [(d["claim"] or d["winner"], round(d["time"], 2)) for d in found]
+
+
+def reasons(toml, rows):
+    return [decision["reason"] for decision in decided(toml, rows)]
+
+
+def accept_stands(toml, rows):
+    engine = Engine(with_defaults(policy_of(toml)))
+    batch = in_order(rows)
+    decisions = engine.step(batch, float(batch.time[-1]), punctual=True).decisions
+    (window,) = decisions.window[decisions.outcome == 2]
+    return not engine.present(["a"]).withdraws(window)[0]
+
+
+@pytest.mark.parametrize("apart", [1.5, 1.8, 2.5, 5.0])
+def test_each_member_of_a_queue_is_let_in_on_their_third_frame(apart):
+    names = [f"p{n}" for n in range(6)]
+    starts = [n * apart for n in range(6)]
+    faces = [
+        r for n, at in zip(names, starts, strict=True) for r in frames(at, at + 1.5, **sees(n))
+    ]
+    expected = [(name, round(at + 0.2, 2)) for name, at in zip(names, starts, strict=True)]
+    assert accepts(SEARCH, faces) == expected
+    swipes = [row for n, at in zip(names, starts, strict=True) for row in swipe(at - 0.01, n)]
+    assert accepts(SEARCH + BADGE, swipes + faces) == expected
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "input_"), [(100, 7, "similarity"), (-3, 5, "distance")]
+)
+def test_the_margin_is_the_same_in_any_units(scale, shift, input_):
+    def waits(scale, shift, input_):
+        toml = f'[fusion]\ntask = "search"\n[experts.face]\ninput = "{input_}"\n'
+        toml += f"threshold = {0.8 * scale + shift}"
+        lists = ({"ann": s * scale + shift, "zed": 0.5 * scale + shift} for s in (0.95, 0.87, 0.83))
+        return [accepts(toml, frames(0, 3, candidates=own, gallery=9))[0][1] for own in lists]
+
+    assert waits(scale, shift, input_) == waits(1, 0, "similarity") == [0.2, 0.4, 1.0]
+
+
+def test_a_strangers_few_lucky_frames_open_nothing():
+    lucky = frames(0, 0.4, **sees("ann", 0.83)) + frames(0.4, 2, **sees("ann", 0.7))
+    assert accepts(SEARCH, lucky) == []
+    last = frames(0, 1, **sees("bo", 0.6)) + frames(1, 1.2, **sees("ann", 0.83))
+    assert accepts(SEARCH, last) == []
+
+
+def test_only_a_search_decides_early_unless_the_policy_says_otherwise():
+    assert accepts(PATIENT + SEARCH, frames(0, 4, **sees("ann"))) == [("ann", 3.0)]
+    scores = frames(0, 4, score=0.95, claim="ann")
+    assert accepts(FACE, scores) == [("ann", 3.0)]
+    assert accepts("[window]\nearly = true\n" + FACE, scores) == [("ann", 0.2)]
+    classes = '[window]\nearly = true\n[fusion]\nclasses = ["ann", "bo"]\n' + FACE
+    assert accepts(classes, frames(0, 4, posterior=[0.05, 0.95])) == [("bo", 0.2)]
+
+
+@pytest.mark.parametrize("spoken", [1.0, 2.9, 3.0, 3.5, 4.6])
+@pytest.mark.parametrize("score", [0.77, 0.99])
+def test_the_door_opens_once_the_last_sensor_has_spoken(spoken, score):
+    clip = [{"expert": "voice", "time": spoken, "age": 0.5} | sees("ann", score)]
+    ((name, time),) = accepts(SEARCH + VOICE, frames(0, 9, **sees("ann")) + clip)
+    assert name == "ann"
+    assert spoken <= time <= spoken + (0.2 if score > 0.9 else 1.3)
+
+
+@pytest.mark.parametrize("handover", [0.5, 1.5, 2.6])
+@pytest.mark.parametrize(
+    ("toml", "member", "stranger"),
+    [
+        (PATIENT + SEARCH, sees("ann", 0.99), sees("bo", 0.7)),
+        (PATIENT + SEARCH, sees("ann", 0.99), sees("ann", 0.7)),
+        (FACE, {"score": 0.99}, {"score": 0.45}),
+        (FACE, {"score": 0.99, "claim": "ann"}, {"score": 0.45, "claim": "ann"}),
+        (FACE, {"score": 0.99, "claim": "ann"}, {"score": 0.45, "claim": "bo"}),
+    ],
+)
+def test_no_accept_is_issued_once_a_stranger_has_stepped_up(toml, member, stranger, handover):
+    rows = frames(0, handover, **member) + frames(handover, handover + 2, **stranger)
+    assert accepts(toml, rows) == []
+
+
+@pytest.mark.parametrize(
+    ("next_rows", "stands"),
+    [
+        (frames(1, 3, **sees("ann")), True),
+        (frames(2.3, 3, **sees("ann")), True),
+        (frames(1, 1.2, **sees("bo", 0.3)) + frames(1.2, 2, **sees("ann")), True),
+        (frames(1, 1.3, **sees("bo", 0.3)), False),
+        (frames(1, 1.3, **sees("ann", 0.3)), False),
+        (frames(2, 2.1, **sees("ann", 0.3)), False),
+        (frames(1, 1.1, **sees("bo")), False),
+    ],
+)
+def test_an_accept_stands_only_while_its_person_is_there(next_rows, stands):
+    assert accept_stands(SEARCH, frames(0, 1, **sees("ann")) + next_rows) == stands
+
+
+def test_a_window_that_is_cut_short_rejects_if_it_would_have():
+    rows = frames(0, 1, score=0.2, claim="ann") + frames(1, 2, score=0.9, claim="bo")
+    rows += frames(2, 3, score=0.9, claim="cy")
+    assert reasons(FACE, rows) == ["below_threshold", "two_visits", "above_threshold"]
+
+
+def test_a_stranger_who_follows_with_no_gap_is_judged_alone():
+    found = decided(SEARCH, frames(0, 1, **sees("ann")) + frames(1, 3, **sees("bo", 0.6)))
+    assert [d["reason"] for d in found] == ["early_accept", "unknown_person"]
+
+
+@pytest.mark.parametrize("after", [frames(2.2, 5, "live", score=0.02), []])
+@pytest.mark.parametrize("early", ["true", "false"])
+def test_a_live_person_does_not_vouch_for_the_photograph_that_they_hold_up_next(after, early):
+    rows = frames(0, 2.2, "live", score=0.99) + after + frames(2.2, 5, score=0.95, claim="ann")
+    assert accepts(f"[window]\nearly = {early}\n" + FACE + LIVE, rows) == []
+    alive = frames(0, 5, "live", score=0.99) + frames(2.2, 5, score=0.95, claim="ann")
+    assert len(accepts(f"[window]\nearly = {early}\n" + FACE + LIVE, alive)) == 1
+
+
+def test_a_swipe_is_judged_on_whoever_is_there_at_the_swipe():
+    passer_by = frames(0, 2, **sees("bo", 0.4))
+    assert accepts(SEARCH + BADGE, passer_by + swipe(2.2, "ann") + frames(2.2, 5, **sees("ann")))
+    gone = frames(0, 2, **sees("ann"))
+    assert not accepts(SEARCH + BADGE, gone + swipe(2.5, "ann"))
+    assert not accepts(
+        SEARCH + BADGE, gone + swipe(2.05, "ann") + frames(2.1, 4, **sees("bo", 0.4))
+    )
+
+
+def test_every_swipe_gets_an_answer_and_a_card_that_is_held_gets_one():
+    ann = frames(0, 13, **sees("ann"))
+    assert len(accepts(SEARCH + BADGE, swipe(0, "ann") + swipe(9, "ann") + ann)) == 2
+    assert len(accepts(SEARCH + BADGE, frames(0, 2, "badge", claim="ann") + ann)) == 1
+    assert len(decided(SEARCH + BADGE, swipe(0, "ann") + swipe(1, "ann") + swipe(2, "bo"))) == 3
+
+
+def test_a_badge_and_a_verdict_that_come_together_may_come_in_either_order():
+    face = {"expert": "face", "end": True} | sees("ann")
+    for time in (0.99, 1.01):
+        assert accepts(SEARCH + BADGE, [*swipe(1, "ann"), face | {"time": time}])
+
+
+def test_a_lone_end_opens_nothing():
+    end = [{"expert": "voice", "time": 0, "end": True}]
+    assert decided(SEARCH + VOICE, end) == []
+    visit = frames(1, 3, **sees("bo")) + frames(2, 2.1, "voice", **sees("bo", 0.99))
+    assert [name for name, _ in accepts(SEARCH + VOICE, end + visit)] == ["bo"]
+
+
+def test_a_sensor_with_nothing_to_say_may_end_first():
+    rows = [{"expert": "voice", "time": 0, "end": True}]
+    rows += [{"expert": "face", "time": 0.01, "score": 0.9, "claim": "ann", "end": True}]
+    assert accepts("[fusion]\nmin_experts = 1\n" + FACE + "[experts.voice]", rows) == [
+        ("ann", 0.01)
+    ]
+
+
+def test_somebody_who_stays_turned_away_fails_no_try():
+    rows = frames(0, 3.5, score=0.95, claim="ann") + frames(3.5, 30, score=0.2, claim="ann")
+    assert reasons(FACE, rows) == ["above_threshold"]
+    rows = frames(0, 1, **sees("ann")) + frames(1, 30, **sees("ann", 0.6))
+    assert reasons(SEARCH, rows) == ["early_accept"]
+
+
+def test_frames_that_a_stall_held_up_start_no_second_visit():
+    held = [r | {"time": 7.5, "age": 7.5 - r["time"]} for r in frames(3.1, 4.5, score=0.95)]
+    assert reasons(FACE, frames(0, 3.1, score=0.95) + held) == ["above_threshold"]
+
+
+def test_two_members_side_by_side_are_no_stranger_and_get_one_accept_each_at_most():
+    together = frames(0, 5, **sees("ann")) + frames(0, 5, **sees("bo"))
+    assert reasons(SEARCH, together) == ["two_visits", "early_accept"]
+    rows = frames(0, 9, **sees("ann")) + frames(1, 3, **sees("bo"))
+    assert [name for name, _ in accepts(SEARCH, rows)] == ["ann", "bo"]
+
+
+def test_a_visit_keeps_its_number_while_a_stranger_stays_or_a_member_is_recognised_late():
+    def visits(rows):
+        return decide(with_defaults(policy_of(SEARCH)), in_order(rows)).visit.tolist()
+
+    stranger = frames(0, 10, **sees("bo", 0.4))
+    assert visits(stranger) == [0, 0, 0]
+    assert visits(stranger + frames(10, 12, **sees("ann"))) == [0, 0, 0, 0]
+    assert visits(stranger + frames(14, 15, **sees("bo", 0.4))) == [0, 0, 0, 100]
+
+
+def test_a_sensor_may_put_end_on_every_frame():
+    assert reasons(FACE, frames(0, 5, score=0.9, claim="ann", end=True)) == ["above_threshold"]
+    assert len(decided(FACE, frames(0, 2, score=0.1, claim="ann", end=True))) == 2
