@@ -10,7 +10,8 @@ Accepts are never sent late or twice. One can be lost, and then a door stays shu
   it once, whatever comes of that.
 
 Other decisions are sent in order however late, and may be repeated, since one of them can be what
-ends a session. For the same reason, none overtakes an accept.
+ends a session. For the same reason, none overtakes an accept. `strangers` holds back some, and
+the saved place stays behind those, so that a restart loses none.
 """
 
 import json
@@ -18,15 +19,17 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NoReturn, Protocol
 
-from fusiond.bridges.standing import OpenReader, holds, position_in
+from fusiond.bridges.standing import OpenReader, cursor_before, holds, position_in
+from fusiond.bridges.strangers import Strangers
 from fusiond.limits import MAX_ACCEPTS_UNDER_WAY
 from fusiond_client import Decision, Reader, RefusedError, UnreachableError, systemd
+from fusiond_client.cursor_file import CursorFile
 from fusiond_client.doors import door_of
 from fusiond_client.wire import Code
 
@@ -111,7 +114,10 @@ class _AcceptsSent:
 class Relay:
     """`doors` are those known by name."""
 
-    def __init__(self, open_reader: OpenReader, doors: Collection[str], outlet: Outlet) -> None:
+    def __init__(
+        self, open_reader: OpenReader, doors: Collection[str], outlet: Outlet, strangers: Strangers
+    ) -> None:
+        self._strangers = strangers
         self._open_reader = open_reader
         self._doors = doors
         self._outlet = outlet
@@ -123,8 +129,8 @@ class Relay:
         others_place = folder / "others.cursor"
         if accepts_place.exists() and not others_place.exists():
             shutil.copyfile(accepts_place, others_place)
-        self._start(lambda: self._follow(self._send_accepts, accepts_place, observer=False))
-        self._start(lambda: self._follow(self._send_others, others_place, observer=True))
+        self._start(lambda: self._follow(self._send_accepts, accepts_place))
+        self._start(lambda: self._follow(self._send_others, others_place))
         raise self._failures.get()
 
     def _start(self, work: Callable[[], None]) -> None:
@@ -138,11 +144,10 @@ class Relay:
 
         threading.Thread(target=watched, daemon=True).start()
 
-    def _follow(self, send: Callable[[Reader], None], place: Path, observer: bool) -> None:
+    def _follow(self, send: Callable[[Path], None], place: Path) -> None:
         while True:
             try:
-                with self._open_reader(cursor_file=place, observer=observer) as reader:
-                    send(reader)
+                send(place)
             except RefusedError as error:
                 if error.code != Code.BAD_CURSOR:
                     raise
@@ -153,18 +158,19 @@ class Relay:
         door = door_of(decision.attempt, decision.policy_prefix, self._doors)
         return Message(decision, door, self._open_reader)
 
-    def _send_accepts(self, reader: Reader) -> NoReturn:
-        while True:
-            self._outlet.tend_accepts()
-            try:
-                decisions = reader.read(_TURN_SECONDS)
-            except UnreachableError:
-                time.sleep(_TURN_SECONDS)
-                continue
-            for decision in decisions:
-                if decision.decided == "accept":
-                    self._dispatch(self._message(decision))
-            self._accepts.reach(reader.cursor)
+    def _send_accepts(self, place: Path) -> None:
+        with self._open_reader(cursor_file=place) as reader:
+            while True:
+                self._outlet.tend_accepts()
+                try:
+                    decisions = reader.read(_TURN_SECONDS)
+                except UnreachableError:
+                    time.sleep(_TURN_SECONDS)
+                    continue
+                for decision in decisions:
+                    if decision.decided == "accept":
+                        self._dispatch(self._message(decision))
+                self._accepts.reach(reader.cursor)
 
     def _dispatch(self, accept: Message) -> None:
         def send() -> None:
@@ -177,33 +183,47 @@ class Relay:
         else:
             send()
 
-    def _send_others(self, reader: Reader) -> NoReturn:
-        answered = False
-        patient_until = 0.0
-        while True:
-            systemd.alive()
-            try:
-                decisions = reader.read(_TURN_SECONDS, most=1)
-                # After an outage of the other side, the daemon has not been asked for a while.
-                catching_up = bool(decisions) or time.monotonic() < patient_until
-                answers = reader.connected or (answered and catching_up)
-            except UnreachableError as error:
-                log.warning("%s", error)
-                decisions = []
-                answers = False
-                time.sleep(_TURN_SECONDS)
-            if answers and not answered:
-                log.info("the daemon answers")
-            elif answered and not answers:
-                log.warning("the daemon has stopped answering")
-            answered = answers
-            turned_away = time.monotonic()
-            self._outlet.tend(answers, None)
-            for message in map(self._message, decisions):
-                self._outlet.tend(answers, message.door)
-                if message.is_accept:
-                    self._accepts.wait_for(message.decision)
-                else:
-                    self._outlet.send(message)
-            if time.monotonic() - turned_away > _TURN_SECONDS:
-                patient_until = time.monotonic() + _PATIENCE_SECONDS
+    def _send_others(self, place: Path) -> None:
+        saved = CursorFile(place)
+        strangers = self._strangers
+        with self._open_reader(cursor=saved.cursor, observer=True) as reader:
+            for decision, daemon_answers in _turns(reader):
+                self._outlet.tend(daemon_answers, None)
+                reports = (
+                    strangers.when_caught_up() if decision is None else strangers.add(decision)
+                )
+                for message in map(self._message, reports):
+                    self._outlet.tend(daemon_answers, message.door)
+                    if message.is_accept:
+                        self._accepts.wait_for(message.decision)
+                    else:
+                        self._outlet.send(message)
+                held = strangers.oldest_held
+                saved.advance(reader.cursor if held is None else cursor_before(held))
+
+
+def _turns(reader: Reader) -> Iterator[tuple[Decision | None, bool]]:
+    """For ever: the next decision if one comes soon, and whether the daemon answers."""
+    answered = False
+    patient_until = 0.0
+    while True:
+        systemd.alive()
+        try:
+            decisions = reader.read(_TURN_SECONDS, most=1)
+            # After an outage of the other side, the daemon has not been asked for a while.
+            catching_up = bool(decisions) or time.monotonic() < patient_until
+            answers = reader.connected or (answered and catching_up)
+        except UnreachableError as error:
+            log.warning("%s", error)
+            decisions = []
+            answers = False
+            time.sleep(_TURN_SECONDS)
+        if answers and not answered:
+            log.info("the daemon answers")
+        elif answered and not answers:
+            log.warning("the daemon has stopped answering")
+        answered = answers
+        turned_away = time.monotonic()
+        yield next(iter(decisions), None), answers
+        if time.monotonic() - turned_away > _TURN_SECONDS:
+            patient_until = time.monotonic() + _PATIENCE_SECONDS

@@ -24,6 +24,11 @@ def position_in(cursor: str | None) -> int:
     return int(position) if position.isdecimal() else 0
 
 
+def cursor_before(decision: Decision) -> str:
+    store, _, position = decision.cursor.rpartition("-")
+    return f"{store}-{int(position) - 1}"
+
+
 def holds(accept: Decision, open_reader: OpenReader) -> bool:
     """If not, that is logged."""
     if accept.accepted and not _is_fresh(accept) and not _is_confirmed(accept, open_reader):
@@ -42,9 +47,8 @@ def _is_fresh(accept: Decision) -> bool:
 
 
 def _is_confirmed(accept: Decision, open_reader: OpenReader) -> bool:
-    store, _, position = accept.cursor.rpartition("-")
     try:
-        with open_reader(cursor=f"{store}-{int(position) - 1}") as reader:
+        with open_reader(cursor=cursor_before(accept)) as reader:
             found = reader.read(_ANSWER_SECONDS, most=1)
     except FusiondError:
         return False

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fusiond.cli.options import FILE, FOLDER, connection_options, endpoint_of
+from fusiond.cli.options import FILE, FOLDER, connection_options, endpoint_of, stranger_option
 from fusiond.errors import InputError
 from fusiond.state_folder import FolderInUseError, locked
 from fusiond_client import Expert, Reader
@@ -110,6 +110,7 @@ def _end_options(bridge: Callable[..., None]) -> Callable[..., None]:
 @_prefix_option
 @_door_option
 @_folder_option
+@stranger_option
 @click.option("--topic", default="fusiond", show_default=True, help="The start of each topic.")
 @click.option("--discovery-topic", default="homeassistant", show_default=True)
 @click.option("--no-discovery", is_flag=True, help="Announce no doors to Home Assistant.")
@@ -117,6 +118,7 @@ def mqtt(
     ends: _Ends,
     prefix: str,
     state: Path | None,
+    stranger_seconds: float,
     topic: str,
     given_doors: tuple[str, ...],
     discovery_topic: str,
@@ -133,7 +135,7 @@ def mqtt(
     known = _known_doors(ends, prefix, given_doors)
     with _own_folder(state, ends, prefix, topic) as folder:
         doors = Doors(known, folder / "doors.json")
-        _relay(ends, prefix, folder, known, MqttOutlet(broker, topics, doors))
+        _relay(ends, prefix, folder, known, MqttOutlet(broker, topics, doors), stranger_seconds)
 
 
 @command.command("webhook")
@@ -141,6 +143,7 @@ def mqtt(
 @_prefix_option
 @_door_option
 @_folder_option
+@stranger_option
 @click.option(
     "--timeout",
     type=click.FloatRange(0.1, 10),
@@ -149,7 +152,12 @@ def mqtt(
     help="Seconds to connect, and again to get an answer.",
 )
 def webhook(
-    ends: _Ends, prefix: str, given_doors: tuple[str, ...], state: Path | None, timeout: float
+    ends: _Ends,
+    prefix: str,
+    given_doors: tuple[str, ...],
+    state: Path | None,
+    stranger_seconds: float,
+    timeout: float,
 ) -> None:
     """Post each decision as signed JSON. URL is https://HOST[:PORT]/PATH."""
     from fusiond.bridges.address import HTTP, parse_address, read_secret
@@ -161,7 +169,7 @@ def webhook(
     outlet = WebhookOutlet(address, signing_key(read_secret(ends.secret_file)), timeout)
     known = _known_doors(ends, prefix, given_doors)
     with _own_folder(state, ends, prefix) as folder:
-        _relay(ends, prefix, folder, known, outlet)
+        _relay(ends, prefix, folder, known, outlet, stranger_seconds)
 
 
 @command.command("frigate")
@@ -244,10 +252,18 @@ def _known_doors(ends: _Ends, prefix: str, given: tuple[str, ...]) -> list[str]:
     return [*given, *configured_doors(read_settings(ends.config_path), prefix)]
 
 
-def _relay(ends: _Ends, prefix: str, folder: Path, doors: list[str], outlet: "Outlet") -> None:
+def _relay(
+    ends: _Ends,
+    prefix: str,
+    folder: Path,
+    doors: list[str],
+    outlet: "Outlet",
+    stranger_seconds: float,
+) -> None:
     from fusiond.bridges.relay import Relay
+    from fusiond.bridges.strangers import Strangers
 
     open_reader = functools.partial(
         Reader, ends.endpoint, prefix=prefix, all_doors=True, credentials=ends.credentials
     )
-    Relay(open_reader, set(doors), outlet).run(folder)
+    Relay(open_reader, set(doors), outlet, Strangers(stranger_seconds)).run(folder)

@@ -18,6 +18,13 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 output_option = click.option("-o", "--output", type=FILE, help="[default: standard output]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+stranger_option = click.option(
+    "--stranger-seconds",
+    type=click.FloatRange(0, 600),
+    default=4.0,
+    show_default=True,
+    help="How long to wait for a name before reporting a stranger.",
+)
 endpoint_option = click.option("--endpoint", help="The daemon's socket, in place of -c.")
 RATE = click.FloatRange(0, 0.5, min_open=True)
 model_option = click.option("--model", type=FILE, help="A trained model, in place of the rule.")

@@ -1,18 +1,29 @@
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import click
 
-from fusiond.cli.options import connection_options, echo_json, endpoint_of, json_option
+from fusiond.bridges.strangers import Strangers
+from fusiond.cli.options import (
+    connection_options,
+    echo_json,
+    endpoint_of,
+    json_option,
+    stranger_option,
+)
 from fusiond.text import clock_time, printable
-from fusiond_client import Decision, Reader, request
+from fusiond_client import Decision, Reader, UnreachableError, request
 
+_TURN_SECONDS = 0.5
 _COLOURS = {"accept": "green", "reject": "red", "undecided": "yellow", "expired": "white"}
 
 
 @click.command("watch")
 @connection_options
 @json_option
+@stranger_option
 @click.option("--prefix", default="", help="Only attempts that start with this.")
 @click.option("--all", "from_oldest", is_flag=True, help="Start at the oldest decision kept.")
 @click.option("-n", "--count", type=click.IntRange(1), help="Stop after this many.")
@@ -21,21 +32,37 @@ def command(
     endpoint: str | None,
     credentials: Path | None,
     as_json: bool,
+    stranger_seconds: float,
     prefix: str,
     from_oldest: bool,
     count: int | None,
 ) -> None:
-    """Follow decisions as they are made, a line for each."""
+    """Follow decisions as they are made, a line for each.
+
+    A stranger gets one line for their visit. --json gives every decision, at once.
+    """
     endpoint = endpoint_of(None if credentials else config_path, endpoint)
     cursor = "oldest" if from_oldest else None
     reader = Reader(endpoint, prefix=prefix, credentials=credentials, cursor=cursor, observer=True)
     with reader:
         request({"ping": 0}, endpoint, credentials=credentials)
-        for decision in islice(reader, count):
+        decisions = reader if as_json else _reports(reader, Strangers(stranger_seconds))
+        for decision in islice(decisions, count):
             if as_json:
                 echo_json(decision.record | {"seconds_left": round(decision.seconds_left, 3)})
             else:
                 click.echo(line(decision))
+
+
+def _reports(reader: Reader, strangers: Strangers) -> Iterator[Decision]:
+    while True:
+        decisions = []
+        with suppress(UnreachableError):
+            decisions = reader.read(_TURN_SECONDS)
+        for decision in decisions:
+            yield from strangers.add(decision)
+        if not decisions:
+            yield from strangers.when_caught_up()
 
 
 def line(decision: Decision) -> str:
