@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from fusiond.cli.options import history_options
+from fusiond_client.names import name_key
 
 
 @click.command("forget")
@@ -13,7 +14,7 @@ def command(name: str, config_path: Path | None, state: Path | None) -> None:
     from fusiond.backends import open_archive, open_locks
     from fusiond.history.forget import forget
 
-    if not name:
+    if not name_key(name):
         raise click.BadParameter("it is empty", param_hint="NAME")
     with open_archive(state or config_path) as archive:
         erased = forget(archive, name)

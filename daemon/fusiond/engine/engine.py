@@ -16,6 +16,7 @@ from fusiond.engine.sliding import SlidingWindows
 from fusiond.engine.visit_windows import VisitWindows
 from fusiond.engine.windows import NEVER, Judged, Placing, Present, Windows
 from fusiond.fusion.rows import opinion_columns
+from fusiond.fusion.spellings import are_forms_of
 from fusiond.policy.schema import Policy
 
 END_OF_TIME = (NEVER >> 1) / 1e6
@@ -171,12 +172,14 @@ class Engine:
 
     def windows_naming(self, person: str) -> list[int]:
         """The open windows that claim or list this person, or that the person leads so far."""
-        found = {*self.windows_with("claim", person), *self.windows_with("candidate", person)}
+        found: set[int] = set()
+        for form in self._windows.claims.forms_of(person):
+            found.update(self.windows_with("claim", form), self.windows_with("candidate", form))
         if self.policy.task.winner_is_person:
             slots = self._open_slots()
             windows = self._windows
             so_far = windows.decide(slots, 0, windows.arena.size[slots], 0, windows.opened[slots])
-            found.update(so_far.window[so_far.winner_names == person].tolist())
+            found.update(so_far.window[are_forms_of(person, so_far.winner_names.tolist())].tolist())
         return sorted(found)
 
     def visit_at(self, attempt: str, before: float) -> list[int]:

@@ -19,6 +19,7 @@ from fusiond.columns.batch import NOTHING, Batch, Coded
 from fusiond.columns.decisions import Decisions
 from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.fusion.rows import Rows, opinion_columns, without_ignored
+from fusiond.fusion.spellings import with_one_spelling
 from fusiond.policy.schema import Policy
 
 _ROWS_AT_ONCE = 1 << 18
@@ -109,4 +110,4 @@ def rows_at(
     if fates is not None:
         columns = without_ignored(columns | {"fate": fates[index]})
         del columns["fate"]
-    return Rows(sizes, claims=objects([*names, None]), **columns)
+    return with_one_spelling(policy, Rows(sizes, claims=objects([*names, None]), **columns))

@@ -11,6 +11,7 @@ A stored batch is not followed again. Its `Placing` says what the rules made of 
 true when the rows around it have been pruned or forgotten.
 """
 
+from collections.abc import Iterable
 from itertools import repeat
 
 import msgspec
@@ -31,6 +32,7 @@ from fusiond.engine.visits import (
     Row,
     Turn,
     person_digest,
+    spelling_digest,
 )
 from fusiond.engine.windows import NEVER, Closing, Judged, Marks, Placing, joined_marks
 from fusiond.fusion.rows import DOUBTED, REPEATED, Columns, capture_times, has_fate, without_ignored
@@ -46,13 +48,17 @@ def _packed(presence: Presence | None) -> bytes | None:
     return None if presence is None else _encode_presence(presence)
 
 
-def without_person(marks: Marks, name: str) -> Marks | None:
-    """Stored marks that no longer remember this person. None if they never did."""
+def without_person(marks: Marks, name: str, spellings: Iterable[str] = ()) -> Marks | None:
+    """Stored marks that no longer remember this person. None if they never did.
+
+    Older stores know them by each of the `spellings` that were sent.
+    """
     person = person_digest(name)
+    digests = {person, *map(spelling_digest, spellings)}
     changed = {
-        mark: np.where(marks[mark] == person, NOBODY, marks[mark])
+        mark: np.where(np.isin(marks[mark], list(digests)), NOBODY, marks[mark])
         for mark in marks.keys() & {"claimed", "visitor"}
-        if person in marks[mark]
+        if not digests.isdisjoint(marks[mark].tolist())
     }
     packed_person = _encode_presence(person)
     for place, packed in enumerate(marks.get("presence", ())):

@@ -31,6 +31,7 @@ from fusiond.fusion.moments import SAME_MOMENT
 from fusiond.fusion.rows import DOUBTED, IGNORED, REPEATED
 from fusiond.fusion.sightings import ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE
 from fusiond.policy.schema import Policy
+from fusiond_client.names import name_key
 
 LONG_AGO = -(1 << 62)
 NOBODY = 0
@@ -55,6 +56,11 @@ def person_digest(name: str | None) -> int:
     """Stands for a person in marks, which are stored beside other people's rows."""
     if name is None:
         return NOBODY
+    return spelling_digest(name_key(name))
+
+
+def spelling_digest(name: str) -> int:
+    """Of this very spelling, as older stores hold it."""
     return int.from_bytes(blake2b(name.encode(), digest_size=7).digest()) + UNNAMED + 1
 
 

@@ -22,6 +22,7 @@ from fusiond.engine.feed import Arrival, Feed
 from fusiond.engine.names import Names
 from fusiond.fusion.judge import judge
 from fusiond.fusion.rows import Columns, Rows
+from fusiond.fusion.spellings import with_one_spelling
 from fusiond.policy.schema import Policy
 
 NEVER = 1 << 62
@@ -295,7 +296,8 @@ class Windows(ABC):
         needs_times |= self.arena.any_gives(slots, "age")
         names = _JUDGED_COLUMNS if needs_times else _JUDGED_WITHOUT_TIMES
         columns |= self._read(slots, skip, sizes, names)
-        return Rows(sizes, claims=self.claims.names, **columns)
+        rows = Rows(sizes, claims=self.claims.names, **columns)
+        return with_one_spelling(self.policy, rows) if self.claims.has_forms else rows
 
     def _read(self, slots: Ints, skip: Ints | int, sizes: Ints, names: Iterable[str]) -> Columns:
         """Rows as `receive` was given them, however the kind keeps them."""

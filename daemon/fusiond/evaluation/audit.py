@@ -18,7 +18,7 @@ from fusiond.evaluation.truth import (
     people_columns,
     verification_labels,
 )
-from fusiond.evaluation.visitors import with_names_as_subjects
+from fusiond.evaluation.visitors import with_candidates_spelt_alike, with_names_as_subjects
 from fusiond.policy.tasks import VERIFICATION
 from fusiond.tables.duplicates import without_duplicates
 from fusiond.tables.suspects import STEADY, is_evenly_spread, moves_steadily
@@ -36,7 +36,8 @@ def audited(table: Table, keep_duplicates: bool = False) -> Table:
     if not keep_duplicates:
         table = without_duplicates(table)
     if table.batch.gallery is not None:
-        return with_mix_ups_noted(slips.without_marks_for_names(with_names_as_subjects(table)))
+        table = with_names_as_subjects(with_candidates_spelt_alike(table))
+        return with_mix_ups_noted(slips.without_marks_for_names(table))
     if table.classes != VERIFICATION:
         return table
     table = slips.with_misspelt_subjects_noted(slips.without_marks_for_names(table))

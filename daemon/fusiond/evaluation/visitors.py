@@ -27,6 +27,7 @@ from fusiond.fusion.rows import Rows
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
 from fusiond_client.labels import label_of, means_nobody
+from fusiond_client.names import name_key
 
 _NO_LABELS = "a table of candidates needs a subject column, which says who each visitor was"
 
@@ -40,6 +41,21 @@ def with_names_as_subjects(table: Table) -> Table:
         return table
     facts = {name: column for name, column in table.facts.items() if name != "label"}
     return replace(table, facts=facts | {"subject": words})
+
+
+def with_candidates_spelt_alike(table: Table) -> Table:
+    """The engine joins forms of a name window by window. A false claim is made across windows."""
+    listed = table.batch.candidate
+    if listed is None:
+        return table
+    spelling: dict[str, str] = {}
+    respelt = listed.renamed([spelling.setdefault(name_key(name), name) for name in listed.names])
+    if len(respelt.names) == len(listed.names):
+        return table
+    in_order = np.sort(respelt.codes, axis=1)
+    if ((in_order[:, 1:] == in_order[:, :-1]) & (in_order[:, 1:] >= 0)).any():
+        return table  # one gallery holds two forms, which the engine keeps apart
+    return replace(table, batch=replace(table.batch, candidate=respelt))
 
 
 def search_labels(table: Table) -> Ints:

@@ -15,6 +15,7 @@ Public names, by module:
 - search.lists: Lists
 - search.trained: pooled_lists
 - sightings: ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE, sightings
+- spellings: are_forms_of, with_one_spelling
 - validity: *
 - watching: watched_scores
 """

@@ -104,7 +104,7 @@ class _Erasure:
         """Lists that came after the decision, and that somebody else leads."""
         late = [code for code, trace in traces.items() if trace.came_late(entry)]
         leader = leaders(self._archive.policy(entry.policy), entry.batch)
-        led_by_another = leader.astype(bool) & (leader != self._person.name)
+        led_by_another = leader.astype(bool) & ~self._person.among(leader)
         found: Bools = led_by_another & np.isin(entry.batch.attempt.codes, late)
         return found
 

@@ -22,17 +22,19 @@ Times here are whole microseconds on the arrival clock.
 
 import math
 import re
+import unicodedata
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools
-from fusiond.columns.batch import Batch
+from fusiond.columns.arrays import Bools, Objects, objects
+from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import ACCEPT, Decisions, Reason
 from fusiond.engine.visit_windows import without_person
 from fusiond.engine.windows import NEVER, Marks
+from fusiond.fusion.spellings import are_forms_of
 from fusiond.history.archive import Archive
 from fusiond.history.lists import leaders
 from fusiond.policy.schema import Policy, Window
@@ -42,31 +44,39 @@ _ROUNDING = 5  # a Unix time in a float is this many microseconds out, at most
 
 
 class Person:
-    """Recognises one person in rows, decisions and attempt ids."""
+    """Recognises one person in rows, decisions and attempt ids, under any form of their name."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self._name = name
+        self._spellings = {name}  # those seen so far
+        forms = (unicodedata.normalize(form, name.strip()) for form in ("NFC", "NFD"))
+        any_form = "|".join(map(re.escape, [name, *forms]))
         # Person 1 is in "door/1" but not in "door-1", and ann is not in "annex".
         neighbour = "[^/]" if name.isdecimal() else r"[^\W_]"
-        self.in_attempt = re.compile(f"(?<!{neighbour}){re.escape(name)}(?!{neighbour})")
+        self.in_attempt = re.compile(f"(?<!{neighbour})(?:{any_form})(?!{neighbour})", re.I)
+
+    def among(self, names: Objects) -> Bools:
+        found = are_forms_of(self._name, names.tolist())
+        self._spellings.update(names[found].tolist())
+        return found
+
+    def places_in(self, column: Coded) -> Bools:
+        return self.among(objects([*column.names, None]))[column.codes]
 
     def rows_naming(self, batch: Batch) -> Bools:
-        if batch.claim is None or self.name not in batch.claim.names:
-            return np.zeros(len(batch), bool)
-        named: Bools = batch.claim.codes == batch.claim.names.index(self.name)
-        return named
+        return np.zeros(len(batch), bool) if batch.claim is None else self.places_in(batch.claim)
 
     def is_listed_in(self, batch: Batch) -> bool:
-        return batch.candidate is not None and self.name in batch.candidate.names
+        return batch.candidate is not None and bool(self.places_in(batch.candidate).any())
 
     def marks_without(self, entry: Entry) -> Marks | None:
         """None unless a door remembers them there, which may be in the next person's marks."""
-        return without_person(entry.marks, self.name)
+        return without_person(entry.marks, self._name, self._spellings)
 
     def decisions_naming(self, page: Decisions, policy: Policy) -> Bools:
-        named: Bools = page.claim == self.name
+        named = self.among(page.claim)
         if policy.task.winner_is_person:
-            named |= (page.winner_names == self.name) & _has_known_winner(page)
+            named |= self.among(page.winner_names) & _has_known_winner(page)
         return named
 
 
@@ -298,7 +308,7 @@ class _Search:
             partition.marked_places.append(place)
         if self._person.is_listed_in(entry.batch):
             partition.listing_places.append(place)
-            led = leaders(self._archive.policy(entry.policy), entry.batch) == self._person.name
+            led = self._person.among(leaders(self._archive.policy(entry.policy), entry.batch))
             partition.candidates.update(entry.windows[led].tolist())
         named = self._person.rows_naming(entry.batch)
         if named.any():
@@ -306,7 +316,7 @@ class _Search:
             self._note_attempts(entry.batch.attempt[named].names)
 
     def _search_page(self, place: int, page: Decisions) -> None:
-        if page.person is not None and self._person.name in page.person:
+        if page.person is not None and self._person.among(page.person).any():
             self._partition_of(page).winning_places.append(place)
         named = self._person.decisions_naming(page, self._archive.policy(page.legend.policy))
         self._partition_of(page).candidates.update(page.window[named].tolist())
@@ -344,7 +354,7 @@ class _Search:
         leader = leaders(policy, batch)
         attempts = batch.attempt.codes
         lists = np.bincount(attempts[leader.astype(bool)], minlength=len(windows))
-        lists_led = np.bincount(attempts[leader == self._person.name], minlength=len(windows))
+        lists_led = np.bincount(attempts[self._person.among(leader)], minlength=len(windows))
         for attempt, trace in traces.items():
             if entry.marks["due"][attempt] != NEVER:
                 trace.lists += int(lists[attempt])

@@ -35,8 +35,8 @@ class Unlisting:
             archive.amend_entries(number, partition.listing_places, partial(self._entry, partition))
             archive.amend_pages(partition.winning_places, partial(self._page, partition))
 
-    def _stand_in(self, window: int) -> str:
-        digest = blake2b(str(window).encode(), key=self._key, digest_size=5).digest()
+    def _stand_in(self, window: int, turn: int = 0) -> str:
+        digest = blake2b(f"{window} {turn}".encode(), key=self._key, digest_size=5).digest()
         return f"{FORGOTTEN}-{int.from_bytes(digest)}"
 
     def _entry(self, partition: PartitionTraces, entry: Entry) -> Entry | None:
@@ -45,11 +45,14 @@ class Unlisting:
             return None
         if not partition.is_old_row(entry.first_row):
             return None
-        rows, ranks = (listed.codes == listed.names.index(self._person.name)).nonzero()
-        windows, of_row = np.unique(entry.windows[rows], return_inverse=True)
+        theirs = self._person.places_in(listed)
+        rows, ranks = theirs.nonzero()
+        # A list may hold two forms of their name, but never one name twice.
+        turn = theirs.cumsum(1)[rows, ranks] - 1
+        places, of_row = np.unique(np.c_[entry.windows[rows], turn], axis=0, return_inverse=True)
         codes = listed.codes.astype(np.int32)
-        codes[rows, ranks] = len(listed.names) + of_row
-        names = listed.names + [self._stand_in(window) for window in windows.tolist()]
+        codes[rows, ranks] = len(listed.names) + of_row.ravel()
+        names = listed.names + [self._stand_in(*place) for place in places.tolist()]
         self.lists += len(rows)
         # Taking all its rows leaves a column with only the names that they use.
         return replace(entry, batch=replace(entry.batch, candidate=Coded(names, codes)[:]))
@@ -58,7 +61,7 @@ class Unlisting:
         if page.person is None:
             return None
         winners = page.person.copy()
-        for row in (winners == self._person.name).nonzero()[0].tolist():
+        for row in self._person.among(winners).nonzero()[0].tolist():
             if partition.is_old_time(partition.time_of(page, row)):
                 winners[row] = self._stand_in(int(page.window[row]))
         return replace(page, person=winners)
