@@ -7,7 +7,7 @@ A line holds the arguments of `publish`, such as {"attempt": "door-1/8841", "sco
 import json
 import sys
 
-from fusiond_client import Expert
+from fusiond_client import Expert, systemd
 
 problems = 0
 
@@ -18,6 +18,7 @@ def complain(problem: object) -> None:
     print(problem, file=sys.stderr)
 
 
+systemd.exit_on_sigterm()
 with Expert(sys.argv[1], block=True, on_error=complain) as expert:
     for number, line in enumerate(sys.stdin.buffer, 1):
         try:

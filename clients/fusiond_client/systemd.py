@@ -1,7 +1,9 @@
-"""Tells systemd that a service is up, and still turning. Outside systemd it does nothing."""
+"""Running as a service: telling systemd that it is up and still turning, and stopping cleanly."""
 
 import os
+import signal
 import socket
+import sys
 import time
 from contextlib import suppress
 
@@ -22,3 +24,11 @@ def alive() -> None:
     if (now := time.monotonic()) >= _next_notice:
         _next_notice = now + _INTERVAL_SECONDS
         notify("READY=1\nWATCHDOG=1")
+
+
+def exit_on_sigterm() -> None:
+    """Leave as by `sys.exit(0)`, so that each `with` block sends what it still holds.
+
+    Otherwise Python dies on the spot or, as a container's first process, ignores the signal.
+    """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -15,7 +15,14 @@ class FolderInUseError(InputError):
 
 def make_private(state_dir: Path) -> None:
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    state_dir.chmod(0o700)
+    try:
+        state_dir.chmod(0o700)
+    except PermissionError:
+        # As on a container's volume. Whoever else can write there could plant a key.
+        raise InputError(
+            f"{state_dir} belongs to another user, so it cannot be made private. If it is a "
+            f"volume, name a new folder inside it instead, such as {state_dir / 'fusiond'}"
+        ) from None
 
 
 @contextmanager

@@ -3,13 +3,17 @@
 import base64
 import hashlib
 import hmac
+import re
+import subprocess
 import threading
 import time
 
 import pytest
 
 from bridges.around import POLICY, Receiver, bridge, certificate, decide
-from commands import needs
+from commands import needs, refusal
+from fusiond.bridges.address import read_secret
+from fusiond.bridges.webhook import signing_key
 from fusiond_client.testing import ThrowawayDaemon
 from rig import free_ports
 
@@ -149,3 +153,11 @@ def test_killed_while_it_waits_for_the_answer_it_repeats_a_reject_but_no_accept(
             process.start()
         decide(daemon, "last", 0.1)
         assert receiver.attempts_up_to("last") == ["door/yes", "door/no", "door/no", "last"]
+
+
+@needs("openssl")
+def test_the_advised_secret_is_read_as_a_receivers_library_reads_it(tmp_path):
+    (advice,) = re.findall("`(.*)`", refusal("bridge", "webhook", "http://127.0.0.1:1/"))
+    subprocess.run(advice, shell=True, cwd=tmp_path, check=True)
+    secret = read_secret(tmp_path / "hook.secret")
+    assert signing_key(secret) == base64.b64decode(secret.removeprefix(b"whsec_"))

@@ -64,6 +64,19 @@ def test_the_pipe(monkeypatch):
         assert reader.wait_for("a").experts["face"].pooled == 0.8
 
 
+def test_a_sensor_stops_cleanly_on_sigterm(monkeypatch):
+    with (
+        serving("pair.toml", monkeypatch) as daemon,
+        daemon.reader() as reader,
+        started("pipe.py", "face", stdin=subprocess.PIPE, stderr=subprocess.PIPE) as pipe,
+    ):
+        print('{"attempt": "a", "score": 0.9}\n' * 9 + "not json", file=pipe.stdin, flush=True)
+        assert pipe.stderr.readline().startswith("line 10:")
+        pipe.terminate()
+        assert pipe.wait(30) == 0
+        assert reader.wait_for("a").experts["face"].count == 9
+
+
 def test_typing_locks_when_the_rhythm_changes(monkeypatch):
     keyboard, terminal = pty.openpty()
     screen = bytearray()

@@ -165,7 +165,10 @@ def webhook(
 
     address = parse_address(ends.url, HTTP, ends.security)
     if ends.secret_file is None:
-        raise InputError("posts are signed: give --secret-file, made by `openssl rand -hex 32`")
+        raise InputError(
+            "posts are signed: give --secret-file, made by "
+            '`(umask 077; echo "whsec_$(openssl rand -base64 32)" > hook.secret)`'
+        )
     outlet = WebhookOutlet(address, signing_key(read_secret(ends.secret_file)), timeout)
     known = _known_doors(ends, prefix, given_doors)
     with _own_folder(state, ends, prefix) as folder:

@@ -22,16 +22,17 @@ def command(config_path: Path) -> None:
     config = load(config_path)
     keyring = Keyring(config.state_dir)
     keyring.refresh()
-    try:
-        # A cluster keeps its keys in NATS.
-        check_keys_exist(() if config.cluster else config.endpoints, keyring)
-    except InputError as error:
-        raise InputError(f"{config_path}: {error}") from None
     lines = [
         f"{config_path} is valid: policy {config.routes.hash}",
         f"endpoints: {', '.join(config.endpoints)}",
         f"state:     {config.state_dir}",
     ]
+    try:
+        # A cluster keeps its keys in NATS.
+        check_keys_exist(() if config.cluster else config.endpoints, keyring)
+    except InputError as error:
+        # No fault of the file, which may be checked on another machine or in an image's build.
+        lines.append(f"warning:   before `serve`, {error}")
     for route in config.routes:
         lines += ["", *_describe(route, alone=len(config.routes) == 1)]
     for line in lines:
