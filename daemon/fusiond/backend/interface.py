@@ -76,6 +76,7 @@ class Committed:
     made_here: list[Decisions] = field(default_factory=list)  # by this daemon's own engine
     late_rows: int = 0
     forgot: bool = False  # a claim is about to be erased, so no copy of a decision may be kept
+    untidy: bool = False  # it left work behind, so call `tidy` once the replies are out
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,19 +150,14 @@ class Backend(DecisionLog, Protocol):
     def position(self, key: str, sender: str, seq: int) -> int:
         """The last seq that is dealt with, or 0, for a sender that has just sent this one."""
 
-    def room_for_senders(self, key: str) -> int: ...
-
-    def congestion(self, key: str) -> str | None:
-        """Which limit keeps this key from adding observations just now, if any does."""
+    def congestion(self, key: str, new_senders: int = 0) -> str | None:
+        """Which limit keeps this key from adding observations, or so many senders, just now."""
 
     def seconds_until_due(self) -> float:
         """How long `commit` can wait if nothing arrives."""
 
     def commit(self, submission: Submission) -> Committed:
         """Make the submission durable, and judge what is due."""
-
-    def rest(self) -> None:
-        """The replies are out, so this is the moment for work that a commit leaves behind."""
 
     def retain_keys(self, keys: set[str]) -> None:
         """From the next commit on, no open window holds a row from any other key."""

@@ -56,8 +56,10 @@ class Senders:
     def position(self, key: str, sender: str) -> int:
         return self._known[key].get(sender, (0, 0.0))[0]
 
-    def room(self, key: str) -> int:
-        return self._per_key - len(self._known[key])
+    def limit_for(self, key: str, new_senders: int) -> str | None:
+        """Its name, if the key has no room for so many more."""
+        is_full = new_senders and len(self._known[key]) + new_senders > self._per_key
+        return "senders_per_key" if is_full else None
 
     def advance(self, positions: Mapping[SenderId, int], now: float) -> None:
         for (key, sender), seq in positions.items():

@@ -104,11 +104,8 @@ class ClusterBackend:
             self._senders.advance({(key, sender): max(stored, known)}, self._clock.steady())
         return max(stored, known)
 
-    def room_for_senders(self, key: str) -> int:
-        return self._senders.room(key)
-
-    def congestion(self, key: str) -> str | None:
-        return limit_for(key, self._node.congested())
+    def congestion(self, key: str, new_senders: int = 0) -> str | None:
+        return self._senders.limit_for(key, new_senders) or limit_for(key, self._node.congested())
 
     def seconds_until_due(self) -> float:
         return 0.0 if self._heard or self.routes is not self._view.routes else math.inf
@@ -134,9 +131,6 @@ class ClusterBackend:
         if self.routes is not self._view.routes:
             self._follow_node()
         return self._collect()
-
-    def rest(self) -> None:
-        """A commit leaves no work behind."""
 
     def present(self, route: str, attempts: list[str]) -> Present:
         return self._presence.of(attempts)

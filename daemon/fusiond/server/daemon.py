@@ -165,10 +165,8 @@ class Daemon:
         self._take_stock(intake, submission, committed, spent)
         self._follow_routes()
         self._answer_requests(intake)
-        try:
-            self._backend.rest()
-        except StoreError as error:
-            self._store_failed(error)
+        if committed and committed.untidy:
+            self._next_chores = 0.0
 
     def _begin_reads(self, intake: Intake) -> None:
         for peer, request in intake.requests:

@@ -153,17 +153,14 @@ class StandaloneBackend:
     def position(self, key: str, sender: str, seq: int) -> int:
         return self._senders.position(key, sender)
 
-    def room_for_senders(self, key: str) -> int:
-        return self._senders.room(key)
-
-    def congestion(self, key: str) -> str | None:
+    def congestion(self, key: str, new_senders: int = 0) -> str | None:
         """Asked for every message, so it is counted at most once between commits."""
         now = self._clock.now()
         if now >= self._count_congestion_at:
             self._congested = limits_reached(self._engines, self._config.limits)
             self._congestion_counted = now
             self._count_congestion_at = math.inf
-        return limit_for(key, self._congested)
+        return self._senders.limit_for(key, new_senders) or limit_for(key, self._congested)
 
     @property
     def _engines(self) -> Collection[Engine]:
@@ -214,11 +211,6 @@ class StandaloneBackend:
             return Committed()
         self._begin_commit()
         return self._finish_commit(submission)
-
-    def rest(self) -> None:
-        """A little at a time, since the next visitor waits for it."""
-        if self.healthy and self._upkeep.has_bulk_to_checkpoint:
-            self._upkeep.tend_log(self._clock.now())
 
     def forget(self, claim: str) -> tuple[int, Committed]:
         self._begin_commit()
@@ -286,7 +278,9 @@ class StandaloneBackend:
         self._senders.advance(submission.positions, commit.now)
         self._offsets.note(first_id, commit.wall_offset)
         self._usage_changed()
-        return Committed(list(map(self._issued, commit.groups)), commit.groups, commit.late_rows)
+        issued = list(map(self._issued, commit.groups))
+        untidy = self._upkeep.has_bulk_to_checkpoint
+        return Committed(issued, commit.groups, commit.late_rows, untidy=untidy)
 
     def _advance(self, submission: Submission) -> Commit:
         """The rows go in as of when they arrived. What has fallen due since shares their write."""

@@ -139,8 +139,8 @@ class Sequences:
             self.put_off(peer, UNAVAILABLE, sender, seq)
             return None
         if not stored:
-            if self._new_senders[key] >= self._backend.room_for_senders(key):
-                refusal = Refusal(Code.BUSY, "the limit senders_per_key is reached")
+            if limit := self._backend.congestion(key, self._new_senders[key] + 1):
+                refusal = Refusal(Code.BUSY, f"the limit {limit} is reached")
                 self.put_off(peer, refusal, sender, seq)
                 return None
             self._new_senders[key] += 1
