@@ -80,6 +80,8 @@ class Site:
     @property
     def policy(self) -> str:
         window = f"[window]\nseconds = {WINDOW_SECONDS}\n"
+        if self.lists and not self.usual:
+            window += "early = false\n"  # so that its windows are as long as those without lists
         if self.sliding:
             window += f'kind = "sliding"\nhop_seconds = {WINDOW_SECONDS / HOPS_PER_WINDOW}\n'
         fusion = '[fusion]\ntask = "search"\n' if self.lists else ""
@@ -143,7 +145,7 @@ def _play_out(site: Site, pid: int, play: Callable, *arguments: object) -> tuple
 
 
 @contextmanager
-def _serving(site: Site) -> Iterator[tuple[ThrowawayDaemon, Path]]:
+def serving(site: Site) -> Iterator[tuple[ThrowawayDaemon, Path]]:
     """A daemon, and the credentials that all sensors and controllers share."""
     endpoint = f"tcp://127.0.0.1:{free_ports(1)[0]}"
     daemon = ThrowawayDaemon(site.policy, daemon=f'metrics = ""\nendpoint = "{endpoint}"')
@@ -247,7 +249,7 @@ def _run(site: Site, daemon: ThrowawayDaemon, key: Path) -> tuple[Cost, float]:
 
 
 def measure(site: Site) -> tuple[Cost, float]:
-    with _serving(site) as (daemon, key):
+    with serving(site) as (daemon, key):
         return _run(site, daemon, key)
 
 
@@ -313,9 +315,15 @@ def thousand_sensors():
     yield "500 doors: 1,000 sensors", _figures(site, *measure(site))
 
 
-def _on_a_cluster_node(site: Site) -> tuple[Cost, float]:
-    with Nats() as nats, _serving(replace(site, more_sections=nats.section())) as (node, key):
+@contextmanager
+def serving_on_a_cluster(site: Site) -> Iterator[tuple[ThrowawayDaemon, Path]]:
+    with Nats() as nats, serving(replace(site, more_sections=nats.section())) as (node, key):
         eventually(lambda: len(status(node)["cluster"]["partitions"]) == 6)
+        yield node, key
+
+
+def _on_a_cluster_node(site: Site) -> tuple[Cost, float]:
+    with serving_on_a_cluster(site) as (node, key):
         return _run(site, node, key)
 
 
@@ -360,7 +368,7 @@ def doors_beside_bulk():
     site = Site(20)
     spawn = multiprocessing.get_context("spawn")
     sent = spawn.RawValue("q")
-    with _serving(site) as (daemon, key):
+    with serving(site) as (daemon, key):
         bulk = spawn.Process(target=_flood, args=(daemon.endpoint, sent), daemon=True)
         bulk.start()
         began = time.monotonic()

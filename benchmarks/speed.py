@@ -9,6 +9,7 @@ import sys
 import zmq
 
 import doors
+import entrance
 import gallery
 import offline
 import publishing
@@ -20,7 +21,7 @@ from rig import allow_many_files
 PARTS = {
     part.__name__: part
     for part in (
-        doors.usual_doors,
+        *(entrance.queues, doors.usual_doors),
         *(doors.doors, doors.thousand_sensors, doors.kinds_of_door, doors.doors_beside_bulk),
         *(streaming.plain, streaming.shapes, streaming.arrays, streaming.bytewax, streaming.client),
         *(publishing.publishing, sites.lists, sites.many_policies, gallery.gallery),

@@ -130,6 +130,34 @@ def test_what_a_client_of_the_last_release_sends_is_all_taken(site):
     assert [decision["observations"] for decision in site.decisions()] == [2]
 
 
+@pytest.mark.parametrize("shape", [float, lambda score: [score]])
+def test_untimed_rows_that_queued_in_a_stall_are_not_pooled_across_an_end(shape):
+    def said(expert, score):
+        return {"expert": expert, "attempt": "door", "score": shape(score), "end": True}
+
+    queued = [said("face", 0.99), said("face", 0.3), said("voice", 0.55)]
+    with site_for() as site:
+        site.stall(1.8)
+        waiting = ((("", b"peer"), msgpack.packb(message)) for message in queued)
+        with patch.object(site.daemon._pacer, "_wait", lambda _: [waiting]):
+            for _ in queued:
+                site.advance(0.001)
+        site.advance(4)
+        outcomes = {decision["outcome"] for decision in site.decisions()}
+    assert outcomes
+    assert "accept" not in outcomes
+
+
+def test_a_members_wait_is_counted_from_the_capture_of_their_first_frame(site):
+    sensor = site.connect()
+    sensor.tell(frame(site, time=site.wall - 0.2), frame(site, 2, attempt="back", score=0.1))
+    site.advance(0.3)
+    sensor.tell(frame(site, 3, end=True), frame(site, 4, attempt="back", score=0.1, end=True))
+    site.advance(0.1)
+    waits = site.daemon._monitor.policies["default"].accept_times
+    assert (waits.counts.sum(), waits.total) == (1, pytest.approx(0.5, abs=1e-3))
+
+
 def senders(count):
     return [("", f"sensor {number}") for number in range(count)]
 

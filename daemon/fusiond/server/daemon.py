@@ -126,7 +126,7 @@ class Daemon:
         """Gather messages for at most about this long, commit them, and reply."""
         round_ends = time.monotonic() + wait_seconds
         pacer = self._pacer
-        intake = Intake(self._widths, self._backend, self._rates)
+        intake = Intake(self._widths, self._backend, self._rates, self._delays)
         deadline_seconds = self._seconds_until_deadline()
         wait_seconds = min(wait_seconds, deadline_seconds, self._seconds_until_readers())
         pacer.gather(intake, wait_seconds, deadline_seconds)
@@ -197,7 +197,7 @@ class Daemon:
     def _submission(self, intake: Intake) -> Submission:
         arrived = self._pacer.arrived
         wall = self._clock.wall() - max(self._clock.now() - arrived, 0.0)
-        submission = intake.submission(self._keyring.keys, wall, self._delays, arrived)
+        submission = intake.submission(self._keyring.keys, wall, arrived)
         if self._pacer.doors_in_use:
             return replace(submission, rows_judged=BRIEF_ROWS_JUDGED)
         return submission

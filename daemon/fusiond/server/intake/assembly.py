@@ -125,6 +125,7 @@ class Assembler:
         self.ends = 0  # rows with `end`
         self.experts: set[str] = set()
         self._batches: list[Many] = []
+        self._latest_batch: Many | None = None
         self._sizes: list[int] = []
         self._batched_rows = 0
         self._runs: list[_Run] = []
@@ -134,6 +135,11 @@ class Assembler:
         self._people = _Interner()
         self._candidates: list[Ints] = []
         self._candidate_scores: list[Floats] = []
+
+    @property
+    def latest(self) -> UsualSingle | Many | None:
+        """The message that was added last."""
+        return self.singles[-1] if self.singles else self._latest_batch
 
     def has_rows_of(self, attempt: str) -> bool:
         self.end_run()
@@ -148,6 +154,7 @@ class Assembler:
             self.ends += length if message.end is True else message.end.count(True)
         self.experts.add(message.expert)
         self._batches.append(message)
+        self._latest_batch = message
         self._sizes.append(length)
         self.sources.append(source)
         self._batched_rows += length

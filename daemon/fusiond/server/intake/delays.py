@@ -38,7 +38,7 @@ class Delay(NamedTuple):
 
 
 class Delays:
-    """Call `measure` just before rows are admitted, and `settle` after the commit."""
+    """Call `measure` before rows are taken or admitted, and `settle` after the commit."""
 
     def __init__(self, state_dir: Path, boot_id: str, since_boot: Callable[[], float]) -> None:
         self.outage_seconds = 0.0

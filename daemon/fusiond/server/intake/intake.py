@@ -4,7 +4,7 @@ frame -> decoding -> sequences -> assembly -> routing -> admission -> (the commi
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
@@ -51,7 +51,7 @@ _FLAWED_ROW_COST = 16  # in sound rows, since taking a batch apart is slow
 class Intake:
     """Call `take` any number of times, then `submission` once, then `replies` once."""
 
-    def __init__(self, widths: Widths, backend: Backend, rates: RateLimits) -> None:
+    def __init__(self, widths: Widths, backend: Backend, rates: RateLimits, delays: Delays) -> None:
         self.requests: list[tuple[Peer, Request]] = []  # that have yet to be answered
         self.messages = 0
         self.bytes = 0  # of the frames, and of the columns that they become
@@ -60,6 +60,7 @@ class Intake:
         self.sequences = Sequences(backend, self.errors)
         self._routes = widths.routes
         self._rates = rates
+        self._delays = delays
         self._widths = widths
         self._assembler = Assembler()
         self.filled_a_share = False  # in the last `take`, which may have left messages waiting
@@ -67,6 +68,7 @@ class Intake:
         self._all_requests = 0
         self._patient_messages = 0
         self._asks_for_commit = False
+        self._is_closed = False
 
     @property
     def observations(self) -> int:
@@ -100,6 +102,8 @@ class Intake:
 
     @property
     def full(self) -> bool:
+        if self._is_closed:
+            return True
         return self.messages >= limits.ROUND_MESSAGES or self.bytes >= limits.ROUND_BYTES
 
     def take(self, messages: Iterable[tuple[Peer, bytes]]) -> None:
@@ -109,6 +113,9 @@ class Intake:
         case, a single observation that is its sender's next, is dealt with in place. That
         must do just what `Sequences.is_next` does when the seq is the one expected.
         """
+        self._delays.measure()
+        if self._delays.outage_seconds:
+            messages = self._up_to_an_untimed_end(messages)
         add = self._assembler.singles.append
         add_source = self._assembler.sources.append
         row_bytes = self._widths.row_bytes
@@ -169,6 +176,18 @@ class Intake:
         self.messages += taken
         self.bytes += self.share_bytes - bytes_left
 
+    def _up_to_an_untimed_end(
+        self, messages: Iterable[tuple[Peer, bytes]]
+    ) -> Iterator[tuple[Peer, bytes]]:
+        """Untimed rows of one commit count as one instant. After an outage, those behind an `end`
+        may be the next person's, so they are left for the next commit."""
+        for message in messages:
+            yield message
+            latest = self._assembler.latest
+            if latest is not None and latest.end and latest.time is None:
+                self._is_closed = True
+                return
+
     def _unusual_single(self, frame: bytes) -> Single | None:
         """It begins a run of its own, and the rest of the share is decoded as it was."""
         try:
@@ -225,15 +244,13 @@ class Intake:
         rows = len(flawed.good) + sum(len(places) for _, places in flawed.refusals)
         return rows * _FLAWED_ROW_COST
 
-    def submission(
-        self, keys: Mapping[str, Key], wall: float, delays: Delays, arrived_by: float
-    ) -> Submission:
+    def submission(self, keys: Mapping[str, Key], wall: float, arrived_by: float) -> Submission:
         """All that is fit to commit. The other rows get their errors."""
         positions = self.sequences.positions()
         received = self._assembler.finish()
         if received is None:
             return Submission(positions=positions, arrived_by=arrived_by)
-        waited = self._waited(len(received.batch), delays)
+        waited = self._waited(len(received.batch))
         refused: defaultdict[tuple[Code, str], Bools] = defaultdict(
             lambda: np.zeros(len(received.batch), bool)
         )
@@ -260,8 +277,9 @@ class Intake:
                 self.errors.refuse(source.peer, Refusal(code, message), seq, listed, **details)
         return Submission(parts, positions, wall, arrived_by)
 
-    def _waited(self, rows: int, delays: Delays) -> Floats | None:
+    def _waited(self, rows: int) -> Floats | None:
         """How long each row may have waited, where that is too long. NaN for the others."""
+        delays = self._delays
         harmless = self._routes.shortest_max_age_seconds
         senders = {s: delay for s, delay in delays.of_senders().items() if delay.seconds > harmless}
         outage = delays.outage_seconds > harmless

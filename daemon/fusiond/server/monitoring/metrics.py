@@ -130,6 +130,7 @@ def _decisions(figures: PolicyFigures) -> Iterator[Metric]:
     reasons = {(OUTCOMES[r // 100], r.name.lower()): figures.reasons[r] for r in Reason}
     yield _family("decisions_total", "Decisions.", reasons, "outcome", "reason")
     yield _histogram("time_to_decision_seconds", "From a window's start.", figures.decision_times)
+    yield _histogram("time_to_accept_seconds", "From its first frame.", figures.accept_times)
 
 
 def _experts(figures: PolicyFigures) -> Iterator[Metric]:

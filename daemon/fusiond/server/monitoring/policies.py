@@ -6,12 +6,13 @@ import numpy as np
 
 from fusiond.columns.arrays import Floats, Ints
 from fusiond.columns.batch import Batch
-from fusiond.columns.decisions import OUTCOMES, REASON_NAMES, Decisions
+from fusiond.columns.decisions import ACCEPT, OUTCOMES, REASON_NAMES, Decisions
 from fusiond.policy.routes import Route
 from fusiond.server.monitoring.experts import ExpertFigures
 from fusiond.server.monitoring.galleries import Galleries
 
 STEPS_OF_SECONDS = np.outer(10.0 ** np.arange(-4, 3), [1, 2.5, 5]).ravel().round(5)
+_WAITS_AT_A_DOOR = np.array([0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1, 1.5, 2, 3, 5, 10])
 
 
 @dataclass
@@ -37,6 +38,7 @@ class PolicyFigures:
         self.galleries = Galleries(route.policy)
         self.reasons = np.zeros(len(REASON_NAMES), np.int64)
         self.decision_times = Durations(STEPS_OF_SECONDS[6:19])
+        self.accept_times = Durations(_WAITS_AT_A_DOOR)
 
     def under(self, route: Route, now: float) -> "PolicyFigures":
         """After a reload. The experts' figures start again if the policy has changed."""
@@ -46,6 +48,7 @@ class PolicyFigures:
         fresh = PolicyFigures(route, now)
         fresh.reasons = self.reasons
         fresh.decision_times = self.decision_times
+        fresh.accept_times = self.accept_times
         return fresh
 
     def observed(self, batch: Batch, now: float) -> None:
@@ -55,7 +58,10 @@ class PolicyFigures:
     def decided(self, decisions: Decisions, wall_offset: float) -> None:
         self.reasons += np.bincount(decisions.reason, minlength=len(self.reasons))
         self.experts.compare(decisions)
-        self.decision_times.add((decisions.time - wall_offset - decisions.start).clip(0))
+        seconds = (decisions.time - wall_offset - decisions.start).clip(0)
+        self.decision_times.add(seconds)
+        if self.route.policy.window.kind == "attempt":
+            self.accept_times.add((seconds + decisions.earliest_age)[decisions.outcome == ACCEPT])
 
     def outcomes(self) -> dict[str, int]:
         counts = np.bincount(np.arange(len(self.reasons)) // 100, self.reasons).astype(int)
