@@ -148,6 +148,31 @@ def test_untimed_rows_that_queued_in_a_stall_are_not_pooled_across_an_end(shape)
     assert "accept" not in outcomes
 
 
+def test_rows_that_queued_on_several_connections_are_merged_by_capture_time(site):
+    def said(peer, score, age):
+        row = {"expert": "face", "attempt": "door", "score": score, "end": True}
+        return ("", peer), msgpack.packb(row | {"time": site.wall - age})
+
+    site.stall(2)
+    shares = [
+        [said(b"a", 0.1, 1.8), said(b"b", 0.4, 0.2)],
+        [said(b"a", 0.2, 0.3), said(b"a", 0.3, 1.9), said(b"a", 0.5, 0.1)],
+    ]
+
+    def wait(_):
+        return [iter(shares.pop(0))] if shares else []
+
+    backend = site.daemon._backend
+    with (
+        patch.object(site.daemon._pacer, "_wait", wait),
+        patch.object(backend, "commit", wraps=backend.commit) as commit,
+        patch("fusiond.server.intake.delays._READ_ALL_SECONDS", 0.3),
+    ):
+        site.daemon.run_round(0)
+    (part,) = commit.call_args.args[0].parts
+    assert part.batch.score.tolist() == [0.1, 0.2, 0.3, 0.4, 0.5]
+
+
 def test_a_members_wait_is_counted_from_the_capture_of_their_first_frame(site):
     sensor = site.connect()
     sensor.tell(frame(site, time=site.wall - 0.2), frame(site, 2, attempt="back", score=0.1))

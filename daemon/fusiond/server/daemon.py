@@ -130,6 +130,7 @@ class Daemon:
         deadline_seconds = self._seconds_until_deadline()
         wait_seconds = min(wait_seconds, deadline_seconds, self._seconds_until_readers())
         pacer.gather(intake, wait_seconds, deadline_seconds)
+        self._hear_every_sensor(intake)
         while (seconds := min(self._patience(intake), round_ends - time.monotonic())) > 0:
             self._begin_reads(intake)
             self._readers.serve(time.monotonic(), ROUND_READ_SECONDS)
@@ -140,6 +141,15 @@ class Daemon:
     def _patience(self, intake: Intake) -> float:
         seconds = self._pacer.patience(intake, self._widths.delay_seconds)
         return min(seconds, self._seconds_until_deadline())
+
+    def _hear_every_sensor(self, intake: Intake) -> None:
+        """Just after an outage, so that all that queued shares a commit, and is put in order."""
+        until = time.monotonic() + self._delays.seconds_until_all_read()
+        while intake.observations and not intake.full and time.monotonic() < until:
+            # A sensor that has connected again sends nothing before its pong.
+            for peer, ping in intake.pop_lone_pings():
+                self._answer(peer, ping)
+            self._pacer.take_next(intake, until - time.monotonic())
 
     def _seconds_until_deadline(self) -> float:
         return self._backend.seconds_until_due() if self._backend.healthy else math.inf

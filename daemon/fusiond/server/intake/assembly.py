@@ -212,6 +212,15 @@ class Assembler:
     def peers(self) -> set[Peer]:
         return {source.peer for run in self._runs for source in run.sources}
 
+    def connections(self) -> Ints:
+        """For each row, a number for the connection that it came on."""
+        interner = _Interner()
+        of_runs = []
+        for run in self._runs:
+            of_messages = interner.codes([source.peer for source in run.sources])
+            of_runs.append(of_messages.repeat(run.sizes or 1))
+        return np.concatenate(of_runs)
+
     def messages_of(self, rows: Bools) -> Iterator[tuple[Source, int | None, list[int]]]:
         """The source and seq of each message with some of these rows, and their places in it."""
         start = 0

@@ -24,6 +24,7 @@ from fusiond.backend.senders import SenderId
 from fusiond.limits import MAX_LOCAL_PEERS, RECONNECT_SECONDS
 
 _STALL_SECONDS = 0.5  # the loop comes round more often than this, even when it is idle
+_READ_ALL_SECONDS = 0.05  # for ZeroMQ's own thread to catch up with every open connection
 _NOTE_SECONDS = 1.0
 _FILE_NAME = "last-alive"
 _NOTE_VERSION = "1"
@@ -58,6 +59,10 @@ class Delays:
         if self._now - earlier > _STALL_SECONDS:
             self.outage_seconds += self._now - earlier
             self._outage_ended = self._now
+
+    def seconds_until_all_read(self) -> float:
+        """Just after an outage, what one sensor queued may be here before another's."""
+        return self._outage_ended + _READ_ALL_SECONDS - self._since_boot()
 
     def of_senders(self) -> dict[str, Delay]:
         """The local senders that have messages to send again."""

@@ -19,7 +19,7 @@ from fusiond.server.intake.assembly import Assembler
 from fusiond.server.intake.delays import Delays
 from fusiond.server.intake.rates import RateLimits
 from fusiond.server.intake.replies import UNAVAILABLE, Errors, Reply
-from fusiond.server.intake.routing import by_route
+from fusiond.server.intake.routing import by_route, in_capture_order
 from fusiond.server.intake.sequences import Sequences
 from fusiond.server.protocol.decoding import (
     UNDECODABLE,
@@ -105,6 +105,16 @@ class Intake:
         if self._is_closed:
             return True
         return self.messages >= limits.ROUND_MESSAGES or self.bytes >= limits.ROUND_BYTES
+
+    def pop_lone_pings(self) -> list[tuple[Peer, Request]]:
+        """Those that need not wait for the commit, since no other reply has to go before theirs."""
+        self._assembler.end_run()
+        owed = self._assembler.peers() | {p for p, _ in self.errors.replies + self.sequences.acks()}
+        lone = [
+            (p, asked) for p, asked in self.requests if asked.ping is not None and p not in owed
+        ]
+        self.requests = [each for each in self.requests if each[1].ping is None or each[0] in owed]
+        return lone
 
     def take(self, messages: Iterable[tuple[Peer, bytes]]) -> None:
         """Take a share of the messages.
@@ -254,6 +264,8 @@ class Intake:
         refused: defaultdict[tuple[Code, str], Bools] = defaultdict(
             lambda: np.zeros(len(received.batch), bool)
         )
+        needs_merging = received.captured is not None and len(self._assembler.peers()) > 1
+        connections = self._assembler.connections() if needs_merging else None
         parts = []
         for route, places, own in by_route(self._routes, received):
             if route is None:
@@ -268,6 +280,10 @@ class Intake:
             if faults:
                 batch = batch[good]
                 places = places[good]
+            if connections is not None and batch.age is not None and len(batch):
+                order = in_capture_order(batch.age, connections[places])
+                batch = batch[order]
+                places = places[order]
             if len(batch):
                 provenance = partial(self._assembler.provenance, places)
                 parts.append(RoutedRows(route.name, batch, provenance))

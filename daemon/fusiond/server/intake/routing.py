@@ -1,10 +1,10 @@
-"""Sorts a round's rows by the policy that each one's attempt runs under."""
+"""Sorts a round's rows by the policy that each one's attempt runs under, and then by time."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from fusiond.columns.arrays import Ints, grouping_order, objects, ranks_within, starts_of
+from fusiond.columns.arrays import Floats, Ints, grouping_order, objects, ranks_within, starts_of
 from fusiond.columns.batch import Coded
 from fusiond.policy.routes import UNROUTED, Route, Routes
 from fusiond.server.intake.assembly import Received
@@ -39,3 +39,19 @@ def by_route(routes: Routes, received: Received) -> Iterator[tuple[Route | None,
 
 def _route(routes: Routes, number: int) -> Route | None:
     return None if number == UNROUTED else routes[number]
+
+
+def in_capture_order(ages: Floats, connections: Ints) -> Ints:
+    """The order that merges the connections' rows by when they were captured.
+
+    ZeroMQ takes from each connection in turn, so rows that queued come interleaved, and the engine
+    goes by their order. Each connection's own order stays: a row never overtakes an earlier one.
+    """
+    microseconds = np.nan_to_num(ages.astype(float) * -1e6).round().astype(np.int64)
+    # Lifting each connection above the last lets one running maximum serve them all.
+    lift = connections.astype(np.int64) * (np.ptp(microseconds) + 1)
+    grouped = connections.argsort(kind="stable")
+    latest_so_far = np.empty_like(microseconds)
+    latest_so_far[grouped] = np.maximum.accumulate((microseconds + lift)[grouped])
+    order: Ints = (latest_so_far - lift).argsort(kind="stable")
+    return order
