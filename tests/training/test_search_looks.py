@@ -7,9 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from fusiond.columns.arrays import ranks_within
+from fusiond.columns.batch import Coded
 from fusiond.columns.decisions import ACCEPT, Reason
+from fusiond.config import with_defaults
 from fusiond.engine.offline import decide
 from fusiond.evaluation.evaluate import evaluate
+from fusiond.fusion import sightings
+from fusiond.policy.schema import Expert, Fusion, Policy
 from fusiond.training.search import certify, looks
 from fusiond.training.tasks import search
 from galleries import Door, accepted, claiming, in_time, some_rows
@@ -55,6 +59,43 @@ def test_members_are_let_in_at_their_third_frame(steady):
     members = in_time(STEADY.members(2))
     assert np.quantile(waits(steady, members), 0.9) == pytest.approx(0.2)
     assert Reason.EARLY_ACCEPT in decide(steady, members.batch).reason
+
+
+def test_early_false_turns_the_looks_off(steady):
+    patient = replace(steady, window=replace(steady.window, early=False))
+    assert waits(with_defaults(patient), in_time(STEADY.members(1))).min() == pytest.approx(3)
+
+
+def test_a_queue_at_one_door_trains_as_separate_visits_do():
+    members = in_time(STEADY.members(3))
+    batch = members.batch
+    # Everybody comes once, and then again, 1.8 s apart.
+    turn = batch.attempt.codes % 3 * 40 + batch.attempt.codes // 3
+    time = batch.time % 20 + 1.8 * turn
+    door = Coded(["door"], np.zeros(len(batch), np.int32))
+    queue = dataclasses.replace(members, batch=dataclasses.replace(batch, attempt=door, time=time))
+    found = trained(some_rows(queue, time.argsort(kind="stable")), FAR).search_model
+    expected = trained(members, FAR).search_model
+    assert found.limits[0].claim == pytest.approx(expected.limits[0].claim)
+    assert len(found.looks) == len(expected.looks)
+
+
+def test_the_chance_leaders_of_noisy_frames_are_not_taken_for_newcomers(monkeypatch):
+    door = Door.of(0, 40, frames=20, noise=0.1, frame_noise=1.2)
+    policy = with_defaults(trained(in_time(door.members(4)), FAR))
+    strangers = in_time(door.strangers(50)).batch
+    assert len(decide(policy, strangers)) < 1.2 * 50
+    assert np.isfinite(waits(policy, in_time(door.members(1)))).sum() > 0.8 * 40
+    monkeypatch.setattr(sightings, "_ODDS_OF_A_SIGHTING", 1 / 40)
+    assert len(decide(policy, strangers)) > 5 * 50
+
+
+def test_eval_gives_every_system_whole_windows_beside_a_vendors_looks():
+    experts = dict.fromkeys(["face", "voice"], Expert(input="similarity", threshold=0.75))
+    policy = with_defaults(Policy(experts, fusion=Fusion(task="search")))
+    face, _, fused = evaluate(in_time(STEADY.members(1)), policy).figures["systems"]
+    assert face["frames"]["all"] == 15
+    assert fused["frames"]["all"] < 15
 
 
 def test_visits_with_no_times_give_no_looks():

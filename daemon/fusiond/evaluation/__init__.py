@@ -15,6 +15,6 @@ Public names, by module:
 - report: report
 - results: Questions
 - sessions: session_cells, sessions_of
-- truth: Labelled
+- truth: Labelled, one_spelling_each
 - visitors: Visitors, with_directions
 """

@@ -86,22 +86,22 @@ def _counts(run: Run, labels: tuple[str, ...], group: Bools) -> Figures:
 
 def _with_whole_windows(policy: Policy) -> Policy:
     """It decides every window, and none early, so that all systems are given the same rows."""
-    if policy.window.changes_only:
-        policy = replace(policy, window=replace(policy.window, changes_only=False))
-    if policy.model and policy.model.looks:
-        policy = replace(policy, model=replace(policy.model, looks=()))
-    if policy.search_model and policy.search_model.looks:
-        policy = replace(policy, search_model=replace(policy.search_model, looks=()))
-    return policy
+    return replace(policy, window=replace(policy.window, changes_only=False, early=False))
 
 
 def _decisions(table: Table, policy: Policy, windows: Labelled) -> Decisions:
-    """The policy's own, early ones included, in the order of the windows."""
-    if not len(policy.looks):
-        return windows.decisions
+    """The policy's own, early ones included, in the order of the windows.
+
+    A window that an early accept would have spared keeps its decision as a whole one.
+    """
+    whole = windows.decisions
+    if not len(policy.looks) and not policy.looks_by_margin:
+        return whole
     early = decide(policy, table.batch)
-    rank = windows.decisions.window.argsort().argsort()
-    return early[early.window.argsort()[rank]]
+    _, own, same = np.intersect1d(early.window, whole.window, return_indices=True)
+    chosen = len(early) + np.arange(len(whole))
+    chosen[same] = own
+    return Decisions.join([early, whole])[chosen]
 
 
 def _unlabelled_notes(run: Run) -> list[str]:

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, ranks_within
+from fusiond.columns.arrays import Bools, Ints, ranks_within, starts_of
 from fusiond.columns.decisions import ACCEPT
 from fusiond.fusion.judge import judge
 from fusiond.fusion.rows import Rows
 from fusiond.policy.schema import Policy
+
+_MOST_LOOKS = 40
 
 
 def accepted_at_any_moment(policy: Policy, rows: Rows) -> Bools:
@@ -21,12 +23,20 @@ def accepted_at_any_moment(policy: Policy, rows: Rows) -> Bools:
 
 
 def at_each_look(policy: Policy, rows: Rows) -> Iterator[tuple[int, Rows]]:
-    """Each look's number, and the rows with no scores after the one that completes it.
+    """Each look's number, and the rows with no scores after the one that brings it about.
 
-    A window that never reaches the look has none left. Only the matchers are waited for.
+    A window that never reaches the look has none left.
     """
+    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
+    looks = _by_margin(rows) if policy.looks_by_margin else _of_a_model(policy, rows, window)
+    for look, last in looks:
+        so_far = np.arange(len(window)) <= last[window]
+        yield look, replace(rows, score=np.where(so_far, rows.score, np.nan))
+
+
+def _of_a_model(policy: Policy, rows: Rows, window: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each window's last row at each look, or -1. Only the matchers are waited for."""
     windows = len(rows.sizes)
-    window = np.arange(windows).repeat(rows.sizes)
     scored = rows.scored.nonzero()[0]
     cells = window[scored] * len(policy.names) + rows.expert[scored]
     number = ranks_within(cells, windows * len(policy.names)) + 1
@@ -35,5 +45,11 @@ def at_each_look(policy: Policy, rows: Rows) -> Iterator[tuple[int, Rows]]:
         last = np.full(windows, -1)
         np.maximum.at(last, window[awaited], awaited)
         last[np.bincount(window[awaited], minlength=windows) < np.count_nonzero(counts)] = -1
-        so_far = np.arange(len(window)) <= last[window]
-        yield look, replace(rows, score=np.where(so_far, rows.score, np.nan))
+        yield look, last
+
+
+def _by_margin(rows: Rows) -> Iterator[tuple[int, Ints]]:
+    """The same with no model: after each row at first, and then more rarely."""
+    counts = np.geomspace(1, rows.sizes.max(initial=1), _MOST_LOOKS).round().astype(np.intp)
+    for count in np.unique(counts):
+        yield 0, np.where(count < rows.sizes, starts_of(rows.sizes) + count - 1, -1)

@@ -18,6 +18,8 @@ ASIDE = 4  # any other evidence, such as liveness
 SHADOW = 5
 EMPTY = 6  # it has no opinion, as when it only says `end`
 
+_ODDS_OF_A_SIGHTING = 10  # under a search model, with the size of the gallery allowed for
+
 
 @dataclass(frozen=True, slots=True)
 class Sightings:
@@ -38,6 +40,9 @@ def sightings(policy: Policy, rows: Rows) -> Sightings:
 
     leader = rows.named(claim if rows.candidate is None else rows.candidate[:, 0])
     favours = (scores - policy.neutral[rows.expert]) * policy.direction[rows.expert] > 0
+    if policy.search_model and rows.gallery is not None:
+        # A stranger's best of many often has a ratio above 1, and it is another name each time.
+        favours = scores > np.log(_ODDS_OF_A_SIGHTING * np.fmax(rows.gallery, 1))
     if policy.task.needs_posteriors and rows.posterior is not None:
         leader = objects(list(policy.task.classes))[np.nan_to_num(rows.posterior).argmax(1)]
         favours = believed

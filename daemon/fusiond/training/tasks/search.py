@@ -33,7 +33,7 @@ from fusiond.training.profiles import with_profiles
 from fusiond.training.search import summary
 from fusiond.training.search.ceiling import FEWEST_PEOPLE, FEWEST_VISITS, lowest_rate
 from fusiond.training.search.certify import certified
-from fusiond.training.search.examples import Examples, examples_from
+from fusiond.training.search.examples import Examples, examples_from, one_visitor_each
 from fusiond.training.search.guards import with_guards
 from fusiond.training.search.limits import all_limits
 from fusiond.training.search.looks import early_looks
@@ -61,7 +61,7 @@ class SearchTrainer(Trainer):
         policy = starting_policy(table, settings, options, promise)
         factors = factors_asked_for(policy, options)
         table_as_given = table
-        table = table.fitted_to(policy)
+        table = one_visitor_each(policy, table.fitted_to(policy))
         windows = labelled(table, policy)
         visitors = Visitors.of(policy, table, windows)
         if not visitors.members.any():
@@ -140,7 +140,7 @@ def _check_options(options: Options) -> None:
 
 def _looks_early(policy: Policy, table: Table) -> bool:
     """Without times, nothing says that a visit's frames are in the order in which they came."""
-    return table.batch.time is not None and policy.window.kind == "attempt"
+    return table.batch.time is not None and policy.window.early is True
 
 
 def _with_profiles(policy: Policy, rows: Rows, visitors: Visitors) -> Policy:
