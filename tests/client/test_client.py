@@ -272,6 +272,7 @@ def test_busy_is_waited_out():
                 )
             )
         assert face.pending == 1
-        site.advance(6.5)
+        site.since_boot += 6.5  # and not the wall clock, by which the frame would be stale
+        site.advance(0)
         eventually(lambda: site.daemon.run_round(0.01) or not face.pending)
         face.close()

@@ -125,7 +125,7 @@ def test_somebody_who_keeps_standing_at_the_door_gets_another_window(driver_for)
     assert stand(site) == ["locked"]
     site.unlock("ann")
     assert stand(site) == ["above_threshold"]
-    site.backend.end_visit("desk")
+    site.backend.end_visit("desk", 0.0)
     assert stand(site) == ["above_threshold"]
     site.assert_replays()
 
