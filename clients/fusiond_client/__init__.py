@@ -10,6 +10,7 @@ from fusiond_client.errors import (
     UnreachableError,
 )
 from fusiond_client.expert import AsyncExpert, Expert
+from fusiond_client.labelling import label
 from fusiond_client.reader import AsyncReader, Reader
 from fusiond_client.session import Session
 
@@ -26,5 +27,6 @@ __all__ = [
     "RefusedError",
     "Session",
     "UnreachableError",
+    "label",
     "request",
 ]

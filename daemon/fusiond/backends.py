@@ -9,10 +9,11 @@ from typing import Protocol
 
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Backend
+from fusiond.backend.ledger import Event
 from fusiond.backend.locking import Locking
-from fusiond.config import Config, read_settings
+from fusiond.config import Config, Site, read_settings
 from fusiond.history.archive import Archive
-from fusiond.standalone.archive import FolderArchive
+from fusiond.standalone.archive import FolderArchive, record_in_folder
 from fusiond.standalone.backend import StandaloneBackend
 from fusiond_client.wire import default_state_dir, local_endpoint
 
@@ -42,7 +43,19 @@ def _open_store(place: Path | None) -> _Store:
     if place is None or place.is_dir():
         folder = (place or default_state_dir()).absolute()
         return FolderArchive(folder, local_endpoint(folder))
-    site = read_settings(place).site()
+    return archive_of(read_settings(place).site())
+
+
+def record_at(site: Site, event: Event) -> None:
+    """Even before any daemon has run."""
+    if site.cluster is None:
+        record_in_folder(site.state_dir, site.local_endpoint, event)
+        return
+    with closing(archive_of(site)) as archive:
+        archive.record(event)
+
+
+def archive_of(site: Site) -> _Store:
     if site.cluster:
         from fusiond.cluster.archive import ClusterArchive
 

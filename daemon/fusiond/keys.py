@@ -28,12 +28,13 @@ def covers(prefixes: tuple[str, ...], attempt: str) -> bool:
     return f"{attempt}/".startswith(prefixes)
 
 
-class Key(Struct, frozen=True, forbid_unknown_fields=True):
+class Key(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     name: str
     public_key: str
     experts: tuple[str, ...]  # that it may speak as
     write: tuple[str, ...]  # attempt prefixes
     read: tuple[str, ...]
+    label: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
@@ -150,6 +151,7 @@ def add_key(
     experts: tuple[str, ...] = (),
     write: tuple[str, ...] = (),
     read: tuple[str, ...] = (),
+    label: tuple[str, ...] = (),
 ) -> Key:
     """Admit a new key. Its secret half goes to the credentials file and nowhere else.
 
@@ -167,7 +169,7 @@ def add_key(
         content |= {"server_key": keys.public_key, "public_key": public, "secret_key": secret}
         _write_secret(credentials, content)
         undo.enter_context(_removed_on_failure(credentials))
-        keys.keys.append(Key(name, public, experts, write, read))
+        keys.keys.append(Key(name, public, experts, write, read, label))
     return keys.keys[-1]
 
 

@@ -143,3 +143,8 @@ MAX_FRIGATE_TRACKS = 10_000
 
 # Names locked by hand. A cluster keeps them all in one message.
 MAX_LOCKS = 10_000
+
+# Labels.
+LABELS_PER_EVENT = 500  # so that one fits in a message, however long its ids
+LABELS_PER_REQUEST = 500
+WAITING_LABEL_REQUESTS = 64  # for each key

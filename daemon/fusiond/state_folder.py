@@ -37,6 +37,15 @@ def locked(state_dir: Path) -> Iterator[None]:
         yield
 
 
+def give_to_owner(state_dir: Path, *names: str) -> None:
+    """What is made under sudo must still belong to the daemon's user."""
+    if os.geteuid() == 0:
+        owner = state_dir.stat()
+        for path in (state_dir / name for name in names):
+            if path.lstat().st_nlink == 1:
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:

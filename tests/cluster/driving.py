@@ -66,12 +66,12 @@ class Driver:
         self.hear(self.backend.commit(Submission()))
 
     def lock(self, name):
-        changed, committed = self.backend.lock(name)
+        changed, committed = self.backend.lock(name, "user test")
         self.hear(committed)
         return changed
 
     def unlock(self, name):
-        changed, committed = self.backend.unlock(name)
+        changed, committed = self.backend.unlock(name, "user test")
         self.hear(committed)
         return changed
 

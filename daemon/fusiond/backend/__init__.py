@@ -6,6 +6,7 @@ Public names, by module:
 - clock: Clock
 - congestion: EVERYONE, limit_for, limits_reached, usage_of
 - interface: Backend, Committed, DecisionLog, Gauges, Issued, RoutedRows, Submission, new_store_id
+- ledger: *
 - locking: Locking, ShutOut, list_shut_out
 - retention: Allowance, Allowances, Horizon
 - senders: SenderId, Senders, longest_max_age, remembered_seconds, sender_name

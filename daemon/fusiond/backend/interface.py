@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fusiond.backend.ages import UNKNOWN
+from fusiond.backend.ledger import Event
 from fusiond.backend.locking import ShutOut
 from fusiond.backend.senders import SenderId
 from fusiond.columns.arrays import Floats, Ints
@@ -183,12 +184,15 @@ class Backend(DecisionLog, Protocol):
         The next commit closes the windows that cannot carry over.
         """
 
-    def lock(self, name: str) -> tuple[bool, Committed]:
-        """See `Locking`, for these three."""
+    def lock(self, name: str, by: str) -> tuple[bool, Committed]:
+        """See `Locking`, for these three. `by` is for the ledger."""
 
-    def unlock(self, name: str) -> tuple[bool, Committed]: ...
+    def unlock(self, name: str, by: str) -> tuple[bool, Committed]: ...
 
     def shut_out(self) -> list[ShutOut]: ...
+
+    def record(self, event: Event) -> None:
+        """Add it to the ledger."""
 
     def tidy(self) -> bool:
         """Do a little pruning, or try to recover. Returns whether to call again at once."""

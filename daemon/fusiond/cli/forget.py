@@ -19,6 +19,8 @@ def command(name: str, config_path: Path | None, state: Path | None) -> None:
     with open_archive(state or config_path) as archive:
         erased = forget(archive, name)
     click.echo(f"Erased {erased.observations:,} observations and {erased.decisions:,} decisions.")
+    if erased.labels:
+        click.echo(f"Erased {erased.labels:,} labels.")
     if erased.lists:
         click.echo(f"Took the name off {erased.lists:,} lists of other people's.")
         click.echo("Remove the person from each sensor's gallery too, or they will be named again.")

@@ -1,3 +1,4 @@
+import time
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -5,10 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from fusiond.cli.options import FILE, config_option, load
-from fusiond.errors import InputError, suggestion
+from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.text import printable
+from fusiond_client import FusiondError
 
 if TYPE_CHECKING:
+    from fusiond.backend.ledger import Action
     from fusiond.config import Site
 
 
@@ -19,6 +22,17 @@ def _current_keys(site: "Site") -> AbstractContextManager[Path]:
     from fusiond.cluster.keys import shared_keys
 
     return shared_keys(site.cluster)
+
+
+def _record(site: "Site", action: "Action", key: str) -> None:
+    """A key must be removable even when the store takes nothing."""
+    from fusiond.backend.ledger import Event, this_user
+    from fusiond.backends import record_at
+
+    try:
+        record_at(site, Event(time.time(), action, this_user(), detail=key))
+    except (InputError, StoreError, FusiondError, OSError) as error:
+        click.echo(printable(f"This is not in the audit record: {error}"), err=True)
 
 
 @click.group("keys")
@@ -32,6 +46,7 @@ def command() -> None:
 @click.option("--expert", "experts", multiple=True, help="An expert that it may speak as.")
 @click.option("--write", multiple=True, help="An attempt prefix that it may write; '' for all.")
 @click.option("--read", multiple=True, help="An attempt prefix that it may read; '' for all.")
+@click.option("--label", multiple=True, help="An attempt prefix that it may label; '' for all.")
 @click.option("--endpoint", "endpoints", multiple=True, help="The daemon as the sensor reaches it.")
 @click.option("-o", "--output", type=FILE, help="The credentials file.  [default: NAME.key]")
 def add(
@@ -40,6 +55,7 @@ def add(
     experts: tuple[str, ...],
     write: tuple[str, ...],
     read: tuple[str, ...],
+    label: tuple[str, ...],
     endpoints: tuple[str, ...],
     output: Path | None,
 ) -> None:
@@ -54,7 +70,7 @@ def add(
         if expert not in config.routes.experts:
             hint = suggestion(expert, list(config.routes.experts))
             raise InputError(f"unknown expert {expert!r}: {hint}")
-    if bool(experts) != bool(write) or not (write or read):
+    if bool(experts) != bool(write) or not (write or read or label):
         raise InputError("give a sensor --expert and --write, and a reader --read")
     endpoints = endpoints or tuple(e for e in config.endpoints if e.startswith("tcp://"))
     unreachable = ("tcp://*:", "tcp://0.0.0.0:", "tcp://[::]:")
@@ -63,12 +79,20 @@ def add(
     output = output or Path(f"{name}.key")
     with ExitStack() as undo:
         with _current_keys(config) as folder:
-            add_key(
-                folder, name, output, endpoints=endpoints, experts=experts, write=write, read=read
+            key = add_key(
+                folder,
+                name,
+                output,
+                endpoints=endpoints,
+                experts=experts,
+                write=write,
+                read=read,
+                label=label,
             )
             # A cluster hears of the key only as this block ends, and that too can fail.
             undo.callback(output.unlink)
         undo.pop_all()
+    _record(config, "add key", key.id)
     click.echo(f"Added {name}. Move {printable(str(output))} to its machine: it is the only copy.")
 
 
@@ -84,9 +108,11 @@ def list_keys(config_path: Path) -> None:
 
     with _current_keys(load(config_path)) as folder:
         file = read_keys(folder)
-    table = Table("key", "experts", "writes", "reads", box=None)
+    table = Table("key", "experts", "writes", "reads", "labels", box=None)
     for key in file.keys if file else []:
-        prefixes = (", ".join(f"{prefix}*" for prefix in side) for side in (key.write, key.read))
+        prefixes = (
+            ", ".join(f"{prefix}*" for prefix in side) for side in (key.write, key.read, key.label)
+        )
         table.add_row(*(Text(printable(t)) for t in (key.id, ", ".join(key.experts), *prefixes)))
     Console().print(table)
 
@@ -98,6 +124,8 @@ def remove(name: str, config_path: Path) -> None:
     """Shut a key out. A running daemon follows within a second, and voids the windows it fed."""
     from fusiond.keys import remove_key
 
-    with _current_keys(load(config_path)) as folder:
+    config = load(config_path)
+    with _current_keys(config) as folder:
         remove_key(folder, name.partition("@")[0])
+    _record(config, "remove key", name)
     click.echo(f"Removed {printable(name)}.")

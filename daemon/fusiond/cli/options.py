@@ -31,7 +31,7 @@ model_option = click.option("--model", type=FILE, help="A trained model, in plac
 policy_option = click.option(
     "--policy", "policy_name", metavar="NAME", help="Which [policies.NAME] is meant, or default."
 )
-_since_option = click.option(
+since_option = click.option(
     "--since", type=click.DateTime(), help="Only from this local date or time on."
 )
 
@@ -158,7 +158,7 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @history_options
     @policy_option
-    @_since_option
+    @since_option
     @functools.wraps(command)
     def with_selection(
         config_path: Path | None,

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 def command(place: Path | None, selection: "Selection", output: Path | None) -> None:
     """List the recorded visits, for you to say who each was.
 
-    Fill in the subject column, and give the file to `train` or `eval` as --labels.
+    Fill in the subject column, and give the file to `train` or `eval` as --labels. Or fill
+    in label too, and store them with `label --file`.
     """
     from fusiond.backends import open_archive
     from fusiond.history.labelling import sheet_to_fill_in
+    from fusiond.history.labels import Labels
     from fusiond.history.visits import stored_visits
     from fusiond.tables.write import write_frames
 
@@ -28,8 +30,9 @@ def command(place: Path | None, selection: "Selection", output: Path | None) -> 
         )
     with open_archive(place) as archive:
         visits = stored_visits(archive, selection)
+        labels = Labels(archive)
     if not visits:
         raise selection.found_nothing()
-    sheet = sheet_to_fill_in(visits)
+    sheet = sheet_to_fill_in(visits, labels)
     write_frames([sheet], sheet.columns, output)
     click.echo(f"{len(visits):,} visits. Write who each was in the subject column.", err=True)

@@ -11,6 +11,7 @@ from fusiond.backend.ages import UNKNOWN, Offsets
 from fusiond.backend.clock import Clock
 from fusiond.backend.congestion import limit_for, usage_of
 from fusiond.backend.interface import Committed, Gauges, Issued, Submission
+from fusiond.backend.ledger import Event
 from fusiond.backend.locking import ShutOut
 from fusiond.backend.senders import Senders
 from fusiond.backend.witness import Progress, Witness
@@ -176,11 +177,14 @@ class ClusterBackend:
     def forget(self, claim: str) -> tuple[int, Committed]:
         return self._run(self._streams.close_windows(claim)), self._collect()
 
-    def lock(self, name: str) -> tuple[bool, Committed]:
-        return self._locking.lock(name), self._collect()
+    def lock(self, name: str, by: str) -> tuple[bool, Committed]:
+        return self._locking.lock(name, by), self._collect()
 
-    def unlock(self, name: str) -> tuple[bool, Committed]:
-        return self._locking.unlock(name), self._collect()
+    def unlock(self, name: str, by: str) -> tuple[bool, Committed]:
+        return self._locking.unlock(name, by), self._collect()
+
+    def record(self, event: Event) -> None:
+        self._locking.record(event)
 
     def shut_out(self) -> list[ShutOut]:
         return self._locking.shut_out()

@@ -32,8 +32,9 @@ class Streams:
     """Opens them, and creates them the first time.
 
     Each partition has an *inbox*, to which any node adds rows, and a *journal*, to which its owner
-    adds what it fed to the engine. All decisions go to one log. The bucket `meta` holds the rest:
-    identity, policies, routes, locks, keys, owners, and how far each log is pruned.
+    adds what it fed to the engine. All decisions go to one log, and events to the *ledger*. The
+    bucket `meta` holds the rest: identity, policies, routes, locks, keys, owners, and how far each
+    log is pruned.
     """
 
     def __init__(self, settings: Cluster) -> None:
@@ -49,6 +50,7 @@ class Streams:
             return Log(bus, name, self.meta, self._amendments)
 
         self.decisions = log("decisions")
+        self.ledger = log("ledger")
         self.inboxes = [log(f"inbox-{number}") for number in range(self.partitions)]
         self.journals = [log(f"journal-{number}") for number in range(self.partitions)]
         self._policies: dict[str, Policy] = {}
@@ -77,7 +79,7 @@ class Streams:
         if not found.revision:
             for bucket in (self._amendments, self.nodes, self.senders):
                 await bucket.create()
-            for log in (self.decisions, *self.journals):
+            for log in (self.decisions, self.ledger, *self.journals):
                 await log.create()
             # A condition on the last message holds only once there is one.
             await self.decisions.append(seal(DecisionMessage()))
@@ -101,6 +103,9 @@ class Streams:
             )
         return str(stored["id"])
 
+    async def is_migrated(self) -> bool:
+        return bool(unseal((await self.meta.get("store")).data)["format"] == FORMAT_VERSION)
+
     async def migrate(self) -> None:
         """Before writing what an older node would misread. The old records need no change."""
         found = await self.meta.get("store")
@@ -109,6 +114,7 @@ class Streams:
             return
         if any(not name.startswith(NODE_PREFIX) for name in await self.nodes.keys()):
             raise InputError("a node of an older fusiond is running: stop every such node first")
+        await self.ledger.create()
         await self.meta.put("store", seal(identity | {"format": FORMAT_VERSION}))
 
     async def archive_policy(self, policy: Policy) -> None:

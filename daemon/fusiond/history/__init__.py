@@ -3,10 +3,13 @@
 Public names, by module:
 
 - archive: Archive, EntryChange, PageChange
+- audit: audit_lines, summary_of
 - explain: explain
 - export: Selection, one_policy, stored_columns, stored_table, stored_tables
 - forget: forget
-- labelling: labelled_history, sheet_to_fill_in
+- grading: KINDS, Tally, tallies
+- labelling: labelled_history, sheet_to_fill_in, statements_in
+- labels: *
 - lists: candidate_lists, has_opinion
 - replay: reproduce
 - site_policy: SitePolicy

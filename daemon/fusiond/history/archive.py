@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
+from fusiond.backend.ledger import Ledger
 from fusiond.columns.decisions import Decisions
 from fusiond.policy.schema import Policy
 from fusiond.timeline.entries import Entry
@@ -12,7 +13,7 @@ EntryChange = Callable[[Entry], Entry | None]
 PageChange = Callable[[Decisions], Decisions | None]
 
 
-class Archive(Protocol):
+class Archive(Ledger, Protocol):
     """What a daemon or a cluster has stored.
 
     A partition is one engine's timeline of entries. A decision's partition is its id modulo their

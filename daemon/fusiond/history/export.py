@@ -27,6 +27,10 @@ _ALWAYS_WRITTEN = {"attempt", "time", "expert", "score"}
 Rewrite = Callable[[Entry], Entry]
 
 
+class NothingStoredError(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Selection:
     """Which of the stored observations are meant."""
@@ -40,7 +44,7 @@ class Selection:
 
     def found_nothing(self) -> InputError:
         under = f" under a policy named {self.policy!r}" if self.policy else ""
-        return InputError(f"no observations are stored{under}")
+        return NothingStoredError(f"no observations are stored{under}")
 
 
 EVERYTHING = Selection()

@@ -16,16 +16,19 @@ window, the last decision of each of their stays is not removed but blanked, and
 *ending*: undecided, with the reason `forgotten`.
 """
 
+import time
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 
 import numpy as np
 
+from fusiond.backend.ledger import Event, this_user
 from fusiond.columns.arrays import Bools
 from fusiond.columns.decisions import Decisions, Reason
 from fusiond.engine.windows import NEVER
 from fusiond.history.archive import Archive
+from fusiond.history.audit import Unnaming
 from fusiond.history.lists import leaders
 from fusiond.history.traces import PartitionTraces, Person, Trace, claimless, find_traces
 from fusiond.history.unlisting import Unlisting
@@ -39,13 +42,22 @@ class Erased:
     observations: int = 0
     decisions: int = 0  # those that became endings included
     lists: int = 0  # of other people, on which a stand-in has taken their place
+    labels: int = 0
     endings: int = 0
     endings_with_name: int = 0  # in their attempt id
 
 
 def forget(archive: Archive, name: str) -> Erased:
     archive.close_windows(name)
-    erased = _Erasure(archive, Person(name)).run()
+    erasure = _Erasure(archive, Person(name))
+    unnaming = Unnaming(name)
+    # Before the decisions, which alone say that some labels are theirs.
+    archive.amend_events(partial(unnaming.of, their_decisions=erasure.their_decisions()))
+    erased = erasure.run()
+    detail = f"{erased.observations:,} observations and {erased.decisions:,} decisions"
+    # Again, for any label that was given meanwhile.
+    archive.amend_events(unnaming.of, Event(time.time(), "forget", this_user(), detail=detail))
+    erased.labels = len(unnaming.erased)
     archive.wipe_copies(name)
     return erased
 
@@ -58,6 +70,10 @@ class _Erasure:
         self._person = person
         self._partitions = find_traces(archive, person)
         self._erased = Erased()
+
+    def their_decisions(self) -> set[int]:
+        traces = (trace for partition in self._partitions for trace in partition.windows.values())
+        return {own.id for trace in traces for own in trace.decisions if trace.owns(own)}
 
     def run(self) -> Erased:
         for number, partition in enumerate(self._partitions):

@@ -1,53 +1,63 @@
 """The visits in a history, each under an id of its own, so that they can be labelled.
 
-Where the attempt is a door's name, all visits share it. But the store knows each row's window, and
-a window's number never changes. So a visit's id is its attempt and the number of its first window.
+Where the attempt is a door's name, all visits share it. But each decision has the number of its
+visit's first window, which never changes. So a visit's id is its attempt and that number.
 
-Somebody who lingers and is not accepted gets one window after another. Those are one visit, and
-only the first is learned from. The others are near copies, and counting them would make the
-false-accept rate seem better tested than it is.
+Somebody who lingers and is not accepted gets one window after another, and only one is learned
+from. The others are near copies, and counting them would make the false-accept rate seem better
+tested than it is. Where the engine did not follow visits, such windows are known by their likeness.
 """
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fusiond.columns.arrays import Bools
 from fusiond.columns.batch import Coded
+from fusiond.columns.decisions import OUTCOMES, Decisions
 from fusiond.engine.windows import NEVER
 from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.history.archive import Archive
 from fusiond.history.export import Selection, observed_entries, stored_table
+from fusiond.history.labels import visit_id
 from fusiond.history.lists import has_opinion, leaders
+from fusiond.history.traces import endings
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
 from fusiond.timeline.entries import Entry
 
-_VISIT_ID = re.compile(r"/visit-\d+$")
-
-
-def is_visit_id(text: str) -> bool:
-    return bool(_VISIT_ID.search(text))
-
-
-def _visit_id(attempt: str, window: int) -> str:
-    """It starts as the attempt does, and so falls under the same policy."""
-    return f"{attempt}/visit-{window}"
-
 
 @dataclass
 class Visit:
-    """A visit's first window."""
+    """It stands on its accept or, if it had none, on its last decision."""
 
     id: str
+    door: str
+    time: float  # Unix: of its first observation or, if that is pruned, its first decision
+    claim: str | None = None
+    decision: int | None = None
+    outcome: str | None = None
+    guess: str | None = None
+    agreement: str | None = None
+
+    def decided(self, decision: int | None, outcome: str | None) -> None:
+        if decision is not None and self.outcome != "accept":
+            self.decision = decision
+            self.outcome = outcome
+
+
+@dataclass
+class _Window:
+    """What the stored observations of one window show."""
+
+    id: str  # as if it began a visit
     door: str
     time: float  # Unix
     began: float  # on the arrival clock, as is the next
     last_heard: float
-    pause_seconds: float  # a silence this long ends it
+    pause_seconds: float  # a silence this long ends a visit
     frames: int = 0
     claim: str | None = None
     leads: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -70,29 +80,70 @@ class Visit:
         led = sum(of_expert[guess] for of_expert in self.leads.values())
         return f"{led} of {sum(of_expert.total() for of_expert in self.leads.values())}"
 
-    def goes_on_in(self, later: "Visit") -> bool:
+    def goes_on_in(self, later: "_Window") -> bool:
         unbroken = later.began - self.last_heard < self.pause_seconds
         return unbroken and later.guess == self.guess and later.claim in (None, self.claim)
 
 
+class _Decided:
+    """The visits that stored decisions tell of."""
+
+    def __init__(self, archive: Archive, selection: Selection) -> None:
+        self.visits: dict[str, Visit] = {}
+        self.followed: dict[str, Visit] = {}  # by window, where the engine said whose it was
+        self.observed: set[str] = set()
+        for page in archive.pages():
+            if selection.policy in (None, page.legend.route):
+                self._add(page[(page.time >= selection.since) & ~endings(page)])
+
+    def _add(self, page: Decisions) -> None:
+        columns = (page.id, page.attempt, page.time, page.claim, page.outcome, page.observations)
+        rows = zip(*(own.tolist() for own in (*columns, page.visit, page.window)), strict=True)
+        for decision, door, time, claim, outcome, observations, number, window in rows:
+            id_ = visit_id(door, number)
+            visit = self.visits.setdefault(id_, Visit(id_, door, time))
+            visit.claim = visit.claim or claim
+            visit.decided(decision, OUTCOMES[outcome])
+            if observations:
+                self.observed.add(id_)
+            if page.legend.has_visits:
+                self.followed[visit_id(door, window)] = visit
+
+
 def stored_visits(archive: Archive, selection: Selection) -> list[Visit]:
-    """In the order of their times."""
-    visits = []
+    """In the order of their times, those whose observations are pruned included."""
+    decided = _Decided(archive, selection)
+    found = {id_: decided.visits[id_] for id_ in decided.observed}
+    described: set[str] = set()
     for partition in range(archive.partitions):
-        latest: dict[str, Visit] = {}
+        latest: dict[str, tuple[_Window, Visit]] = {}
         for window in _windows(archive, partition, selection):
-            earlier = latest.get(window.door)
-            if earlier and earlier.goes_on_in(window):
+            visit = decided.followed.get(window.id) or decided.visits.get(window.id)
+            visit = visit or Visit(window.id, window.door, window.time)
+            earlier, earlier_visit = latest.get(window.door, (None, visit))
+            if window.id not in decided.followed and earlier and earlier.goes_on_in(window):
                 earlier.last_heard = window.last_heard
+                earlier_visit.decided(visit.decision, visit.outcome)
+                found.pop(visit.id, None)
             elif window.frames:
-                latest[window.door] = window
-                visits.append(window)
-    return sorted(visits, key=lambda visit: visit.time)
+                latest[window.door] = window, visit
+                if visit.id not in described:
+                    described.add(visit.id)
+                    found[visit.id] = _described(visit, window)
+    return sorted(found.values(), key=lambda visit: (visit.time, visit.decision or 0))
 
 
-def _windows(archive: Archive, partition: int, selection: Selection) -> Iterator[Visit]:
-    """Each as if it were a visit, in the order of their opening."""
-    found: dict[int, Visit] = {}
+def _described(visit: Visit, first: _Window) -> Visit:
+    visit.time = first.time
+    visit.claim = visit.claim or first.claim
+    visit.guess = first.guess
+    visit.agreement = first.agreement
+    return visit
+
+
+def _windows(archive: Archive, partition: int, selection: Selection) -> Iterator[_Window]:
+    """In the order of their opening."""
+    found: dict[int, _Window] = {}
     for entry in observed_entries(archive, partition, selection):
         policy = archive.policy(entry.policy)
         batch = entry.batch
@@ -100,8 +151,8 @@ def _windows(archive: Archive, partition: int, selection: Selection) -> Iterator
             batch.attempt.names, entry.marks["serial"].tolist(), strict=True
         ):
             if number not in found:
-                found[number] = Visit(
-                    id=_visit_id(attempt, number),
+                found[number] = _Window(
+                    id=visit_id(attempt, number),
                     door=attempt,
                     time=entry.now + entry.wall_offset,
                     began=entry.now,
@@ -113,7 +164,7 @@ def _windows(archive: Archive, partition: int, selection: Selection) -> Iterator
     return iter(found.values())
 
 
-def _count_rows(found: dict[int, Visit], entry: Entry, policy: Policy) -> None:
+def _count_rows(found: dict[int, _Window], entry: Entry, policy: Policy) -> None:
     judged = _were_judged(entry, policy)
     batch = entry.batch[judged]
     rows = zip(
@@ -142,15 +193,22 @@ def _were_judged(entry: Entry, policy: Policy) -> Bools:
 
 
 def visits_table(archive: Archive, selection: Selection, wanted: Set[str]) -> Table:
-    """The rows of those visits, with each visit's id as its attempt."""
+    """The rows of those visits' first windows, with each visit's id as its attempt."""
+    return windows_table(archive, selection, lambda id_, _: id_ if id_ in wanted else None)
 
-    def of_wanted_visits(entry: Entry) -> Entry:
+
+def windows_table(
+    archive: Archive, selection: Selection, rename: Callable[[str, float], str | None]
+) -> Table:
+    """Judged rows. From a window's id and the arrival time, `rename` gives an attempt or None."""
+
+    def renamed(entry: Entry) -> Entry:
         attempts = entry.batch.attempt
-        ids = list(map(_visit_id, attempts.names, entry.marks["serial"].tolist()))
-        kept = np.array([id_ in wanted for id_ in ids])[attempts.codes]
+        ids = list(map(visit_id, attempts.names, entry.marks["serial"].tolist()))
+        names = [rename(id_, entry.now) for id_ in ids]
+        kept = np.array([name is not None for name in names])[attempts.codes]
         kept &= _were_judged(entry, archive.policy(entry.policy))
-        return replace(entry, batch=replace(entry.batch, attempt=Coded(ids, attempts.codes))).only(
-            kept
-        )
+        attempt = Coded([name or id_ for name, id_ in zip(names, ids, strict=True)], attempts.codes)
+        return replace(entry, batch=replace(entry.batch, attempt=attempt)).only(kept)
 
-    return stored_table(archive, selection, of_wanted_visits)
+    return stored_table(archive, selection, renamed)

@@ -12,15 +12,18 @@ import msgspec
 
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import Committed, Submission
+from fusiond.backend.ledger import Event
 from fusiond.backends import open_backend
 from fusiond.config import Config
 from fusiond.errors import InputError, StoreError, suggestion
+from fusiond.history.labels import BadStatementError
 from fusiond.keys import Keyring
 from fusiond.limits import BRIEF_ROWS_JUDGED, ROUND_READ_SECONDS
 from fusiond.server.intake.delays import Delays
 from fusiond.server.intake.intake import Intake
 from fusiond.server.intake.rates import RateLimits
 from fusiond.server.intake.replies import UNAVAILABLE
+from fusiond.server.labelling import Found, Labeller
 from fusiond.server.monitoring.http import MetricsServer
 from fusiond.server.monitoring.monitor import Monitor
 from fusiond.server.pacing import Crowd, Pacer
@@ -35,6 +38,7 @@ from fusiond_client.wire import Code
 log = logging.getLogger("fusiond")
 
 _CHORE_SECONDS = 0.2
+_LABEL_SECONDS = 0.01  # between looks at the thread that finds labels' decisions
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -71,6 +75,7 @@ class Daemon:
             stack.callback(self._delays.close)
             self._pacer = Pacer(self._sockets.wait, self._crowd, self._clock)
             self._monitor = Monitor(config, self._clock, self._backend, self._sockets)
+            self._labeller = stack.enter_context(closing(Labeller(config)))
             if config.metrics:
                 stack.callback(MetricsServer(self._monitor, *config.metrics).close)
             hand_overs = stack.enter_context(closing(HandOvers(config.state_dir)))
@@ -96,6 +101,7 @@ class Daemon:
         except Exception as error:  # whatever is wrong with a file, the doors must go on working
             log.error("the reload failed, and the old settings stay in force: %s", error)
             self._monitor.reload_failed = True
+            self._record_reload("failed")
             return False
         limits = config.limits
         if limits != self._config.limits:
@@ -107,9 +113,16 @@ class Daemon:
         self._monitor.reload_failed = False
         self._monitor.awaiting_restart = waiting
         log.info("reloaded, with policy %s", config.routes.hash)
+        self._record_reload(f"policy {config.routes.hash}")
         if waiting:
             log.warning("these changes need a restart: %s", ", ".join(waiting))
         return True
+
+    def _record_reload(self, detail: str) -> None:
+        try:
+            self._backend.record(Event(self._clock.wall(), "reload", "signal", detail=detail))
+        except StoreError as error:
+            self._store_failed(error)
 
     def _follow_routes(self) -> None:
         """The backend's are the ones in force: in a cluster, another node may have reloaded."""
@@ -124,6 +137,8 @@ class Daemon:
 
     def run_round(self, wait_seconds: float) -> None:
         """Gather messages for at most about this long, commit them, and reply."""
+        if self._labeller.is_busy:
+            wait_seconds = min(wait_seconds, _LABEL_SECONDS)
         round_ends = time.monotonic() + wait_seconds
         pacer = self._pacer
         intake = Intake(self._widths, self._backend, self._rates, self._delays)
@@ -189,6 +204,29 @@ class Daemon:
             if request.read is None:
                 self._answer(peer, request)
         intake.requests.clear()
+        if self._labeller.is_busy:
+            self._store_labels()
+
+    def _store_labels(self) -> None:
+        for peer, finding in self._labeller.finished():
+            try:
+                self._reply(peer, {"labelled": self._record_labels(peer, finding.result)})
+            except Refusal as refusal:
+                self._reply(peer, refusal.reply())
+
+    def _record_labels(self, peer: Peer, result: Callable[[], Found]) -> int:
+        if peer[0] and peer[0] not in self._keyring.keys:
+            raise Refusal(Code.FORBIDDEN, "this key was removed")
+        try:
+            found = result()
+            for event in found.events:
+                self._backend.record(event)
+        except BadStatementError as error:
+            raise Refusal(Code.BAD_VALUE, f"label[{error.index}]: {error}") from None
+        except (InputError, StoreError) as error:
+            log.error("labels cannot be stored: %s", error)
+            raise Refusal(UNAVAILABLE.code, UNAVAILABLE.message) from None
+        return found.decisions
 
     def _take_stock(
         self, intake: Intake, submission: Submission, committed: Committed | None, spent: float
@@ -240,12 +278,17 @@ class Daemon:
         try:
             if request.ping is not None:
                 reply = self._pong(peer, request)
+            elif request.label is not None:
+                key = self._keyring.keys[peer[0]] if peer[0] else None
+                by = _who(peer, request)
+                self._labeller.begin(peer, request.label, key, by, self._clock.wall())
+                return
             elif all(getattr(request, name) is None for name in REQUESTS):
                 raise Refusal(Code.MISSING_FIELD, "the request is nil")
             elif peer[0]:
                 raise Refusal(Code.FORBIDDEN, "only a local socket may ask that")
             else:
-                reply = self._administer(request)
+                reply = self._administer(request, _who(peer, request))
         except Refusal as refusal:
             reply = refusal.reply()
         self._reply(peer, reply)
@@ -270,16 +313,19 @@ class Daemon:
         self._monitor.heartbeat(expert, peer)
         return pong | {"distances": expert in self._widths.distances}
 
-    def _administer(self, request: Request) -> dict[str, object]:
+    def _administer(self, request: Request, by: str) -> dict[str, object]:
         try:
             if request.forget is not None:
                 return {"forgotten": self._settle(*self._backend.forget(request.forget))}
             if request.lock is not None:
-                changed = self._settle(*self._backend.lock(request.lock))
+                changed = self._settle(*self._backend.lock(request.lock, by))
                 self._readers.begin_epoch()
                 return {"changed": changed}
             if request.unlock is not None:
-                return {"changed": self._settle(*self._backend.unlock(request.unlock))}
+                return {"changed": self._settle(*self._backend.unlock(request.unlock, by))}
+            if request.record is not None:
+                self._backend.record(request.record)
+                return {"recorded": True}
             if request.shut_out:
                 return {"shut_out": self._backend.shut_out()}
         except InputError as error:
@@ -332,6 +378,11 @@ class Daemon:
         if not self._failing:
             log.error("nothing is acknowledged until the store recovers: %s", error)
         self._failing = True
+
+
+def _who(peer: Peer, request: Request) -> str:
+    """For the ledger. A local peer, which could write the store itself, is taken at its word."""
+    return f"key {peer[0]}" if peer[0] else request.by or "local socket"
 
 
 def _reloaded(running: Config, on_disk: Config) -> tuple[Config, list[str]]:

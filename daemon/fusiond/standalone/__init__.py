@@ -2,7 +2,7 @@
 
 Public names, by module:
 
-- archive: FolderArchive
+- archive: FolderArchive, record_in_folder
 - backend: StandaloneBackend
 - backup: back_up
 - compaction: compact

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from fusiond.backend.clock import Clock
+from fusiond.backend.ledger import Event, EventChange, encode_event, this_user
 from fusiond.backend.locking import ShutOut
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
@@ -15,14 +16,25 @@ from fusiond.errors import StoreError
 from fusiond.history.archive import EntryChange, PageChange
 from fusiond.keys import Keyring
 from fusiond.standalone.backend import StandaloneBackend
+from fusiond.standalone.database import FILE_NAME
 from fusiond.standalone.store import Log, SqliteStore
-from fusiond.state_folder import FolderInUseError, locked
+from fusiond.state_folder import FolderInUseError, give_to_owner, locked
 from fusiond.timeline import codec
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.locks import lock_key
 from fusiond_client import request
 
 _CHECKPOINT_SECONDS = 60
+
+
+def record_in_folder(state_dir: Path, endpoint: str, event: Event) -> None:
+    """Through the daemon, if one runs. A folder that has no store yet is given one."""
+    try:
+        with locked(state_dir), closing(SqliteStore(state_dir, create=True)) as store:
+            store.record(event)
+            give_to_owner(state_dir, "lock", FILE_NAME)
+    except FolderInUseError:
+        request({"record": msgspec.to_builtins(event)}, endpoint)
 
 
 class FolderArchive:
@@ -35,6 +47,7 @@ class FolderArchive:
         self._endpoint = endpoint
         self._store = SqliteStore(state_dir)
         self.policy = self._store.policy
+        self.events = self._store.events
 
     def close(self) -> None:
         self._store.close()
@@ -70,17 +83,30 @@ class FolderArchive:
 
     def lock(self, name: str) -> bool:
         lock_key(name)
+        by = this_user()
         with self._backend_if_stopped() as backend:
             if backend is None:
-                return bool(request({"lock": name}, self._endpoint)["changed"])
-            return backend.lock(name)[0]
+                return bool(request({"lock": name, "by": by}, self._endpoint)["changed"])
+            return backend.lock(name, by)[0]
 
     def unlock(self, name: str) -> bool:
         lock_key(name)
+        by = this_user()
         with self._backend_if_stopped() as backend:
             if backend is None:
-                return bool(request({"unlock": name}, self._endpoint)["changed"])
-            return backend.unlock(name)[0]
+                return bool(request({"unlock": name, "by": by}, self._endpoint)["changed"])
+            return backend.unlock(name, by)[0]
+
+    def record(self, event: Event) -> None:
+        record_in_folder(self._state_dir, self._endpoint, event)
+
+    def amend_events(self, change: EventChange, then: Event | None = None) -> None:
+        for place, event in self.events():
+            amended = change(event)
+            if amended != event:
+                self._store.replace("ledger", place, encode_event(amended))
+        if then:
+            self._store.record(then)
 
     def is_locked(self, name: str) -> bool:
         return name in self._store.locks()

@@ -15,6 +15,7 @@ from fusiond.backend.ages import Offsets
 from fusiond.backend.clock import Clock
 from fusiond.backend.congestion import limit_for, limits_reached, usage_of
 from fusiond.backend.interface import Committed, Gauges, Issued, Submission
+from fusiond.backend.ledger import Event, unlocking
 from fusiond.backend.locking import ShutOut, list_shut_out
 from fusiond.backend.retention import Allowances
 from fusiond.backend.senders import Senders, longest_max_age
@@ -33,7 +34,7 @@ from fusiond.standalone.store import Head, Pruning, SqliteStore
 from fusiond.standalone.upkeep import Upkeep
 from fusiond.timeline.entries import Entry
 from fusiond.timeline.lockout import Changes, Lockouts
-from fusiond.timeline.locks import Locks
+from fusiond.timeline.locks import Locks, lock_key
 from fusiond.timeline.sequencer import Commit, Sequencer
 
 _USAGE_SECONDS = 0.05  # between counts of each key's windows, which are slow
@@ -218,21 +219,32 @@ class StandaloneBackend:
         committed = self._finish_commit(Submission(), clearing=claim)
         return closed, replace(committed, forgot=True)
 
-    def lock(self, name: str) -> tuple[bool, Committed]:
-        locks = self._locks.adding(name, self._clock.wall())
+    def lock(self, name: str, by: str) -> tuple[bool, Committed]:
+        wall = self._clock.wall()
+        locks = self._locks.adding(name, wall)
         changed = locks is not self._locks
+        event = Event(wall, "lock", by, name) if changed else None
         self._begin_commit()
         self._sequencer.end_sessions(name)
-        return changed, self._finish_commit(Submission(), locks=locks)
+        return changed, self._finish_commit(Submission(), locks=locks, event=event)
 
-    def unlock(self, name: str) -> tuple[bool, Committed]:
+    def unlock(self, name: str, by: str) -> tuple[bool, Committed]:
         locks = self._locks.without(name)
         was_locked = locks is not self._locks
         changed = was_locked or self._lockouts.has_failures(name)
+        since = self._locks.since.get(lock_key(name))
+        event = unlocking(name, since, by, self._clock.wall()) if changed else None
         self._begin_commit()
         if was_locked:
             self._sequencer.end_sessions(name)
-        return changed, self._finish_commit(Submission(), locks=locks, clearing=name)
+        return changed, self._finish_commit(Submission(), locks=locks, clearing=name, event=event)
+
+    def record(self, event: Event) -> None:
+        self._begin_commit()
+        self._ahead_of_disk = False
+        self._store.record(event)
+        self.healthy = True
+        self._upkeep.wrote(self._clock.now())
 
     def shut_out(self) -> list[ShutOut]:
         clock = self._clock
@@ -250,9 +262,14 @@ class StandaloneBackend:
         self._ahead_of_disk = True
 
     def _finish_commit(
-        self, submission: Submission, *, locks: Locks | None = None, clearing: str | None = None
+        self,
+        submission: Submission,
+        *,
+        locks: Locks | None = None,
+        clearing: str | None = None,
+        event: Event | None = None,
     ) -> Committed:
-        """With new `locks`, or `clearing` a name's lockout."""
+        """With new `locks`, or `clearing` a name's lockout, and the `event` that did it."""
         first_id = self._sequencer.next_id
         commit = self._advance(submission)
         in_force = self._locks if locks is None else locks
@@ -266,7 +283,9 @@ class StandaloneBackend:
             counts |= self._lockouts.clear(clearing)
         routes = None if self.routes is self._stored_routes else self.routes
         old = Pruning(self._keep.observations, commit.now, self._sequencer.needed_since)
-        self._store.append(commit, submission.positions, counts, old, routes=routes, locks=locks)
+        self._store.append(
+            commit, submission.positions, counts, old, routes=routes, locks=locks, event=event
+        )
         self._update_witness()
         self._ahead_of_disk = False
         self.healthy = True

@@ -67,7 +67,8 @@ _MIGRATIONS = [
     ALTER TABLE head ADD COLUMN moved_senders BLOB;
     """,
     # Entries say who is at each door, which an earlier release could not read.
-    "",
+    # `ledger` holds blobs: see backend/ledger.py.
+    "CREATE TABLE ledger (id INTEGER PRIMARY KEY, body BLOB NOT NULL);",
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from fusiond.backend.clock import Clock
+from fusiond.backend.ledger import Event, decode_event, encode_event
 from fusiond.backend.retention import Allowance
 from fusiond.backend.senders import SenderId
 from fusiond.columns.decisions import Decisions
@@ -34,8 +35,8 @@ from fusiond.timeline.lockout import Changes, Failures
 from fusiond.timeline.locks import Locks
 from fusiond.timeline.sequencer import Commit
 
-Log = Literal["entries", "pages"]
-"""The tables of entries and of decisions."""
+Log = Literal["entries", "pages", "ledger"]
+"""The tables of entries, of decisions and of events."""
 
 _LAST_ROW = (1 << 63) - 1
 _MOST_PAGES = (1 << 32) - 2  # SQLite's own limit
@@ -178,6 +179,7 @@ class SqliteStore:
         *,
         routes: Routes | None = None,
         locks: Locks | None = None,
+        event: Event | None = None,
     ) -> None:
         """All or none of it, and on the disk before this returns. Give what has changed."""
         now = commit.now
@@ -203,6 +205,8 @@ class SqliteStore:
             if locks is not None:
                 db.execute("DELETE FROM locks")
                 db.executemany("INSERT INTO locks VALUES (?, ?)", locks.since.items())
+            if event is not None:
+                _write_event(db, event)
             moved = self._moved.advanced(db, positions, now)
             db.execute(
                 "UPDATE head SET now=?, until=?, wall_offset=?, next_row=?, next_id=?,"
@@ -211,10 +215,22 @@ class SqliteStore:
             )
 
     def locks(self) -> Locks:
-        # A store that is only being read may be of the first format, which has none.
-        if not self.query("SELECT name FROM sqlite_master WHERE name = 'locks'"):
+        if not self._has_table("locks"):
             return Locks()
         return Locks(dict(self.query("SELECT name, since FROM locks")))
+
+    def _has_table(self, name: str) -> bool:
+        """A store that is only being read may be of an earlier format."""
+        return bool(self.query("SELECT name FROM sqlite_master WHERE name = ?", name))
+
+    def events(self, after: int = 0) -> Iterator[tuple[int, Event]]:
+        if self._has_table("ledger"):
+            for place, body in self.blobs("ledger", after, until_now=True):
+                yield place, decode_event(body)
+
+    def record(self, event: Event) -> None:
+        with self.transaction() as db:
+            _write_event(db, event)
 
     def senders(self) -> list[tuple[str, str, int, float]]:
         with self._guarded():
@@ -319,6 +335,10 @@ class SqliteStore:
                 if freed >= at_once or count == ROUND_PRUNED_ROWS:
                     return last, True
         return last, False
+
+
+def _write_event(db: sqlite3.Connection, event: Event) -> None:
+    db.execute("INSERT INTO ledger (body) VALUES (?)", (encode_event(event),))
 
 
 def _write_lockouts(db: sqlite3.Connection, changes: Changes) -> None:

@@ -4,7 +4,10 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
+from fusiond.backend.ledger import Event
 from fusiond.columns.batch import QUALIFIERS
+from fusiond.history.labels import Statement
+from fusiond.limits import LABELS_PER_REQUEST
 from fusiond.server.protocol.packed_lists import PackedLists
 from fusiond.server.reading.reads import Read
 from fusiond_client.wire import MAX_CANDIDATES, MAX_ID_BYTES, Code
@@ -111,7 +114,10 @@ class Request(Struct, forbid_unknown_fields=True):
     lock: Id | None = None
     unlock: Id | None = None
     shut_out: Literal[True] | None = None
+    label: Annotated[list[Statement], Meta(max_length=LABELS_PER_REQUEST)] | None = None
+    record: Event | None = None
+    by: Id | None = None  # who a local command says is running it
     protocol: Literal[1] | None = None
 
 
-REQUESTS = ("read", "ping", "status", "forget", "lock", "unlock", "shut_out")
+REQUESTS = ("read", "ping", "status", "forget", "lock", "unlock", "shut_out", "label", "record")
