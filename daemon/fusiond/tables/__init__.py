@@ -18,7 +18,7 @@ Public names, by module:
 - duplicates: without_duplicates
 - read: read_files, read_key, with_key
 - request: TableFiles
-- sheet: Sheet
+- sheet: Sheet, read_sheet
 - suspects: STEADY, is_evenly_spread, moves_steadily
 - table: Table
 - versions: check_fit_to_learn_from, mixtures, of_other_versions, of_wanted_versions, sole_version
