@@ -7,7 +7,7 @@ Public names, by module:
 - explain: explain
 - export: Selection, one_policy, stored_columns, stored_table, stored_tables
 - forget: forget
-- grading: KINDS, Tally, tallies
+- grading: *
 - labelling: labelled_history, sheet_to_fill_in, statements_in
 - labels: *
 - lists: candidate_lists, has_opinion
