@@ -13,10 +13,12 @@ from fusiond_client.expert import AsyncExpert, Expert
 from fusiond_client.labelling import label
 from fusiond_client.reader import AsyncReader, Reader
 from fusiond_client.session import Session
+from fusiond_client.verifier import AsyncVerifier, Verifier
 
 __all__ = [
     "AsyncExpert",
     "AsyncReader",
+    "AsyncVerifier",
     "BufferFullError",
     "Decision",
     "Expert",
@@ -27,6 +29,7 @@ __all__ = [
     "RefusedError",
     "Session",
     "UnreachableError",
+    "Verifier",
     "label",
     "request",
 ]

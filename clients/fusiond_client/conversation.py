@@ -1,14 +1,14 @@
 """Talking to a daemon, written once for blocking and for asyncio callers.
 
-A conversation is a generator. Whenever it must wait, it yields a socket and how many milliseconds
-to wait on it at most. `run` and `run_async` do the waiting.
+A conversation is a generator. Whenever it must wait, it yields what to wait on, and for how many
+milliseconds at most. `run` and `run_async` do the waiting.
 """
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import closing, suppress
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import zmq
 
@@ -18,11 +18,21 @@ from fusiond_client.link import Address, Credentials, Endpoints, Link, Message
 from fusiond_client.wire import Code
 
 T = TypeVar("T")
-Conversation = Generator[tuple[zmq.Socket[bytes], int], None, T]
+
+
+class Pollable(Protocol):
+    """What can be waited on, besides a socket."""
+
+    def poll(self, milliseconds: int, /) -> object: ...
+
+    async def poll_async(self, milliseconds: int, /) -> None: ...
+
+
+Conversation = Generator[tuple[zmq.Socket[bytes] | Pollable, int], None, T]
 
 WAIT_SECONDS = 1.0  # how long the daemon is asked to hold a read
 SILENT_SECONDS = 3.0  # past this, a timeout means a missing daemon and not a quiet one
-_RETRY_SECONDS = 0.1
+RETRY_SECONDS = 0.1
 _SLICE_SECONDS = 0.2  # how soon a waiting call notices `close`
 
 
@@ -30,15 +40,14 @@ def run(conversation: Conversation[T]) -> T:
     with closing(conversation):
         try:
             while True:
-                socket, milliseconds = next(conversation)
-                wait_on(socket, milliseconds)
+                wait_on(*next(conversation))
         except StopIteration as stop:
             result: T = stop.value
             return result
 
 
-def wait_on(socket: zmq.Socket[bytes], milliseconds: int) -> None:
-    socket.poll(milliseconds)
+def wait_on(source: zmq.Socket[bytes] | Pollable, milliseconds: int) -> None:
+    source.poll(milliseconds)
 
 
 async def run_async(conversation: Conversation[T]) -> T:
@@ -47,13 +56,40 @@ async def run_async(conversation: Conversation[T]) -> T:
     with closing(conversation):
         try:
             while True:
-                socket, milliseconds = next(conversation)
-                poller = zmq.asyncio.Poller()
-                poller.register(socket, zmq.POLLIN)
-                await poller.poll(max(milliseconds, 1))
+                source, milliseconds = next(conversation)
+                if isinstance(source, zmq.Socket):
+                    poller = zmq.asyncio.Poller()
+                    poller.register(source, zmq.POLLIN)
+                    await poller.poll(max(milliseconds, 1))
+                else:
+                    await source.poll_async(max(milliseconds, 1))
         except StopIteration as stop:
             result: T = stop.value
             return result
+
+
+class MustBeAwaited(Coroutine[Any, Any, T]):
+    """A plain coroutine is true, so `if reader.wait_for(door)` would open for anybody."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T], call: str) -> None:
+        self._coroutine = coroutine
+        self._call = call
+
+    def __bool__(self) -> bool:
+        self.close()
+        raise TypeError(f"this is not a decision yet: write `await {self._call}(...)`")
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
 
 
 def deadline_in(timeout: float | None) -> float:
@@ -152,10 +188,6 @@ class Line:
         self._tag = None
         self._asked = local_now()
 
-    def discard_replies(self) -> None:
-        for _ in self.link.replies():
-            pass
-
     def answer(self, read: Callable[[], Message], deadline: float) -> Conversation[Answer | None]:
         """None at the deadline or on closing. The read then stays out, for the next call."""
         link = self.link
@@ -206,7 +238,7 @@ class Line:
         if code not in (Code.BUSY, Code.UNAVAILABLE):
             raise RefusedError(code, reply["message"])
         self.trouble = reply["message"]
-        self._retry_at = local_now() + _RETRY_SECONDS
+        self._retry_at = local_now() + RETRY_SECONDS
         if code == Code.UNAVAILABLE and len(self.link.address.endpoints) > 1:
             self._move_on()
 

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import AsyncIterator, Coroutine, Generator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from fusiond_client import in_process, values
 from fusiond_client.clock import local_now, local_time_of
-from fusiond_client.conversation import Conversation, Dialler, deadline_in, run, run_async
+from fusiond_client.conversation import (
+    Conversation,
+    Dialler,
+    MustBeAwaited,
+    deadline_in,
+    run,
+    run_async,
+)
 from fusiond_client.cursor_file import CursorFile
 from fusiond_client.decision import Decision
 from fusiond_client.errors import InvalidValueError
@@ -188,29 +195,6 @@ class Reader(_Reader):
             self._finish_closing(save=kind is None)
 
 
-class _MustBeAwaited(Coroutine[Any, Any, Decision]):
-    """A plain coroutine is true, so `if reader.wait_for(door)` would open for anybody."""
-
-    def __init__(self, coroutine: Coroutine[Any, Any, Decision]) -> None:
-        self._coroutine = coroutine
-
-    def __bool__(self) -> bool:
-        self.close()
-        raise TypeError("this is not a decision yet: write `await reader.wait_for(...)`")
-
-    def __await__(self) -> Generator[Any, None, Decision]:
-        return self._coroutine.__await__()
-
-    def send(self, value: Any) -> Any:
-        return self._coroutine.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._coroutine.throw(*error)
-
-    def close(self) -> None:
-        self._coroutine.close()
-
-
 class AsyncReader(_Reader):
     """`Reader` for asyncio. A cancelled call loses no decision.
 
@@ -244,7 +228,7 @@ class AsyncReader(_Reader):
         self, attempt: values.Id, timeout: float | None = 10.0, *, since: float | None = None
     ) -> Coroutine[Any, Any, Decision]:
         """See `Reader.wait_for`."""
-        return _MustBeAwaited(self._decision_on(attempt, timeout, since))
+        return MustBeAwaited(self._decision_on(attempt, timeout, since), "reader.wait_for")
 
     async def _decision_on(
         self, attempt: values.Id, timeout: float | None, since: float | None

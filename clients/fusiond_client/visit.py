@@ -8,19 +8,13 @@ from collections.abc import Callable
 
 from fusiond_client import in_process
 from fusiond_client.clock import local_now
-from fusiond_client.conversation import (
-    SILENT_SECONDS,
-    WAIT_SECONDS,
-    Answer,
-    Conversation,
-    Line,
-    pause,
-)
+from fusiond_client.conversation import SILENT_SECONDS, WAIT_SECONDS, Answer, Conversation
 from fusiond_client.decision import Decision
 from fusiond_client.delivery import undelivered
-from fusiond_client.errors import FusiondError, UnreachableError
+from fusiond_client.errors import UnreachableError
 from fusiond_client.link import Link, Message
-from fusiond_client.wire import MAX_IDLE_CONNECTIONS, MAX_REMEMBERED_ATTEMPTS
+from fusiond_client.shared_reads import SharedReads
+from fusiond_client.wire import MAX_REMEMBERED_ATTEMPTS
 
 _SHORTEST_WAIT_SECONDS = 0.1  # even a timeout of 0 leaves time for one question
 _PROMPT_SECONDS = 0.25  # a slower reply says too little about when the visit began
@@ -28,19 +22,16 @@ _UNHURRIED_SECONDS = 0.025  # frames that decide a visit are mostly stored by th
 
 
 class VisitWaiter:
-    """Safe for several threads or tasks: each call borrows a connection, and gives it back.
+    """Safe for several threads or tasks: their calls share one connection.
 
     The daemon gives a decision to one ticket. A call that gives up leaves its ticket for the next
     call on that attempt, since the decision may be on its way under that ticket.
     """
 
     def __init__(self, connect: Callable[[], Link]) -> None:
-        self._connect = connect
+        self._reads = SharedReads(connect)
         self._lock = threading.Lock()
-        self._idle: list[Line] = []
-        self._busy: set[Line] = set()
         self._unused_tickets: OrderedDict[str, str] = OrderedDict()
-        self._closed = False
 
     def wait(
         self, attempt: str, timeout: float | None, since: float | None
@@ -48,7 +39,7 @@ class VisitWaiter:
         """`since` is on the local clock."""
         called = local_now()
         deadline = math.inf if timeout is None else called + max(timeout, _SHORTEST_WAIT_SECONDS)
-        line = self._borrow()
+        reads = self._reads
         ticket = self._unused_tickets.pop(attempt, None) or secrets.token_hex(8)
 
         # Told this, the daemon gives a fresh window to somebody whose accept rests on older frames.
@@ -68,9 +59,9 @@ class VisitWaiter:
 
         heard = called
         try:
-            yield from _await_own_frames(line, attempt, deadline)
-            while local_now() < deadline and not line.closed:
-                answer = yield from line.answer(read, deadline)
+            yield from _await_own_frames(reads, attempt, deadline)
+            while local_now() < deadline:
+                answer = yield from reads.ask(read, deadline)
                 if answer is None:
                     continue
                 heard = answer.latest
@@ -87,41 +78,15 @@ class VisitWaiter:
                         )
                     continue
                 return _decision_in(answer)
-            if line.closed:
-                raise FusiondError("this reader is closed")
-            if line.trouble or local_now() - heard >= SILENT_SECONDS:
-                raise line.unreachable()
+            if reads.trouble or local_now() - heard >= SILENT_SECONDS:
+                raise reads.unreachable()
             raise TimeoutError(f"no decision on this visit in {timeout} s")
         except BaseException:
             self._keep_ticket(attempt, ticket)
             raise
-        finally:
-            self._give_back(line)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            for line in self._busy:
-                line.closed = True
-            while self._idle:
-                self._idle.pop().hang_up()
-
-    def _borrow(self) -> Line:
-        with self._lock:
-            if self._closed:
-                raise FusiondError("this reader is closed")
-            line = self._idle.pop() if self._idle else Line(self._connect)
-            self._busy.add(line)
-        line.abandon()
-        return line
-
-    def _give_back(self, line: Line) -> None:
-        with self._lock:
-            self._busy.remove(line)
-            if self._closed or len(self._idle) >= MAX_IDLE_CONNECTIONS:
-                line.hang_up()
-            else:
-                self._idle.append(line)
+        self._reads.close()
 
     def _keep_ticket(self, attempt: str, ticket: str) -> None:
         with self._lock:
@@ -130,18 +95,17 @@ class VisitWaiter:
                 self._unused_tickets.popitem(last=False)
 
 
-def _await_own_frames(line: Line, attempt: str, deadline: float) -> Conversation[None]:
+def _await_own_frames(reads: SharedReads, attempt: str, deadline: float) -> Conversation[None]:
     """The daemon cannot tell a new visit from the last until the new one's frames reach it."""
     began = local_now()
     for delivery, goal in undelivered(attempt):
-        while delivery.rows_done < goal and not delivery.stopping and not line.closed:
+        while delivery.rows_done < goal and not delivery.stopping:
             now = local_now()
             if now >= deadline:
                 raise UnreachableError(f"this visit's frames are not stored; {delivery.obstacle}")
             if now - began > _UNHURRIED_SECONDS:
                 delivery.hurry()
-            yield from pause(line.link, min(now + 0.001 + (now - began) / 10, deadline))
-            line.discard_replies()
+            yield from reads.rest(min(now + 0.001 + (now - began) / 10, deadline))
 
 
 def _is_of_an_earlier_visit(answer: Answer, attempt: str, since: float | None) -> bool:

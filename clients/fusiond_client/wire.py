@@ -14,12 +14,14 @@ MAX_WAIT_SECONDS = 60.0
 MAX_PAGE_LENGTH = 5_000
 MAX_CANDIDATES = 100  # on one list
 MAX_GALLERY = 1_000_000
+MAX_LOGINS_IN_A_MESSAGE = 128
+MAX_LOGIN_FRAMES = 1_000  # in one login, and in all those of a message
+MAX_LOGIN_BYTES = 256 << 10
 MAX_DELAYED_ROWS = 256  # that wait at a sensor to share a message; a larger batch is bulk work
 
 # Bounds on what a client holds.
 MAX_MESSAGES_IN_FLIGHT = 16  # behind them, rows gather into larger batches
 MAX_BULK_MESSAGES_IN_FLIGHT = 128  # of those that are large already
-MAX_IDLE_CONNECTIONS = 8  # that a reader keeps for `wait_for`
 MAX_REMEMBERED_ATTEMPTS = 1_000
 MAX_VISIT_SECONDS = 7 * 86_400  # a `since` further off than this is from some other clock
 
@@ -42,6 +44,7 @@ class Code(StrEnum):
     UNKNOWN_TABLE = "unknown_table"
     BUSY = "busy"
     UNAVAILABLE = "unavailable"
+    ATTEMPT_USED = "attempt_used"
     BAD_CURSOR = "bad_cursor"
 
 

@@ -66,6 +66,7 @@ LOG_SECONDS = 60.0
 LOOK_BACK_SECONDS = 60.0
 RECONNECT_SECONDS = 1.0  # for senders, after an outage: ZeroMQ tries again every 0.1 to 0.2 seconds
 MAX_RECENT_DECISIONS = 500_000
+MAX_WAITING_LOGINS = 100_000  # past this, one that is sent again is put off
 REMEMBERED_HAND_OVERS = 1 << 15  # through a restart, by decision id
 MAX_CACHED_CELLS = 400_000  # of the newest decisions, kept ready for readers
 TRAIL_SECONDS = 90.0  # after a read begins, the daemon notes where its prefix's decisions lie

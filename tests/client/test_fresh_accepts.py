@@ -122,10 +122,10 @@ def test_wait_for_keeps_its_connection_and_loses_nothing_by_giving_up(daemon):
     with daemon.expert("face") as face, daemon.reader() as reader:
         with pytest.raises(TimeoutError):
             reader.wait_for("slow", 0)
-        (line,) = reader._waiter._idle
+        socket = reader._waiter._reads.link.socket
         face.publish("slow", 0.9, end=True)
         assert reader.wait_for("slow").accepted
-        assert reader._waiter._idle == [line]
+        assert reader._waiter._reads.link.socket is socket
 
 
 def test_a_reader_killed_at_work_gets_its_accept_again_but_expired(daemon, tmp_path):

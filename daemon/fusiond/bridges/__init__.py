@@ -15,7 +15,6 @@ Public names, by module:
 - frigate: Tracks, forward, log_refusal, sightings
 - mqtt: MqttOutlet
 - relay: Outlet, Relay
-- serving: BearerToken, Listener, listen, read_body, read_token, serve
 - strangers: Strangers
 - topics: Topics, checked_topic
 - webhook: WebhookOutlet, signing_key

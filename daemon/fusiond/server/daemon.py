@@ -24,11 +24,13 @@ from fusiond.server.intake.intake import Intake
 from fusiond.server.intake.rates import RateLimits
 from fusiond.server.intake.replies import UNAVAILABLE
 from fusiond.server.labelling import Found, Labeller
+from fusiond.server.logins import Logins
 from fusiond.server.monitoring.http import MetricsServer
 from fusiond.server.monitoring.monitor import Monitor
 from fusiond.server.pacing import Crowd, Pacer
 from fusiond.server.protocol.messages import REQUESTS, Peer, Refusal, Request
 from fusiond.server.protocol.widths import Widths
+from fusiond.server.reading.decision_cache import Page
 from fusiond.server.reading.hand_overs import HandOvers
 from fusiond.server.reading.readers import Readers
 from fusiond.server.transport.sockets import Sockets
@@ -81,6 +83,9 @@ class Daemon:
             hand_overs = stack.enter_context(closing(HandOvers(config.state_dir)))
             reads = config.limits.waiting_reads_per_key
             self._readers = Readers(self._backend, self._reply, hand_overs, reads, self._clock)
+            self._logins = Logins(
+                self._backend, self._readers, self._keyring, self._reply, self._clock
+            )
             self._widths = Widths(self._backend.routes)
             self.close = stack.pop_all().close
 
@@ -175,6 +180,7 @@ class Daemon:
     def _complete_round(self, intake: Intake) -> None:
         began = self._pacer.began
         self._delays.measure()
+        self._logins.begin(intake)
         submission = self._submission(intake)
 
         # A read from "now" must see what the messages that came with it go on to decide.
@@ -259,12 +265,16 @@ class Daemon:
             committed = self._backend.commit(submission)
         except StoreError as error:
             self._store_failed(error)
+            self._logins.abandon()
             return None
         self._publish(committed)
         return committed
 
     def _publish(self, committed: Committed) -> None:
-        self._readers.publish(committed.issued)
+        pages = [Page(issued, self._clock.since_boot()) for issued in committed.issued]
+        self._readers.publish(pages)
+        for page in pages:
+            self._logins.publish(page)
         if committed.forgot:
             self._readers.drop_cache()
 
@@ -346,6 +356,7 @@ class Daemon:
         self._next_chores = time.monotonic() + _CHORE_SECONDS
         self._refresh_keys()
         self._readers.tidy(visits_under_way=self._pacer.doors_in_use)
+        self._logins.tidy()
         self._crowd.count(self._clock.now())
         try:
             was_healthy = self._backend.healthy

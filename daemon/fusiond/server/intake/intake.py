@@ -21,6 +21,7 @@ from fusiond.server.intake.rates import RateLimits
 from fusiond.server.intake.replies import UNAVAILABLE, Errors, Reply
 from fusiond.server.intake.routing import by_route, in_capture_order
 from fusiond.server.intake.sequences import Sequences
+from fusiond.server.intake.wholes import Whole, Wholes
 from fusiond.server.protocol.decoding import (
     UNDECODABLE,
     Flawed,
@@ -30,6 +31,7 @@ from fusiond.server.protocol.decoding import (
     decode_single,
     decode_usual_single,
 )
+from fusiond.server.protocol.logins import Verify
 from fusiond.server.protocol.messages import (
     NO_POLICY,
     Peer,
@@ -53,6 +55,7 @@ class Intake:
 
     def __init__(self, widths: Widths, backend: Backend, rates: RateLimits, delays: Delays) -> None:
         self.requests: list[tuple[Peer, Request]] = []  # that have yet to be answered
+        self.logins: list[tuple[Peer, Verify, bool]] = []  # with whether it is not a repeat
         self.messages = 0
         self.bytes = 0  # of the frames, and of the columns that they become
         self.share_bytes = limits.SHARE_BYTES
@@ -63,6 +66,7 @@ class Intake:
         self._delays = delays
         self._widths = widths
         self._assembler = Assembler()
+        self._wholes: list[Whole] = []
         self.filled_a_share = False  # in the last `take`, which may have left messages waiting
         self.has_door_frames = False  # that waited at their sensor
         self._all_requests = 0
@@ -89,7 +93,8 @@ class Intake:
 
     @property
     def _endings(self) -> int:
-        return self._assembler.ends + len(self._widths.badges & self._assembler.experts)
+        badges = self._widths.badges & self._assembler.experts
+        return self._assembler.ends + len(badges) + len(self.logins)
 
     def _visits_asked_about(self) -> list[str]:
         reads = (request.read for _, request in self.requests if request.read is not None)
@@ -227,6 +232,8 @@ class Intake:
             return self._take_batch(peer, decoded)
         if isinstance(decoded, Flawed):
             return self._take_flawed(peer, decoded)
+        if isinstance(decoded, Verify):
+            return self._take_logins(peer, decoded)
         self.requests.append((peer, decoded))
         self._all_requests += 1
         is_heartbeat = decoded.ping is not None and decoded.expert is not None
@@ -254,6 +261,18 @@ class Intake:
         rows = len(flawed.good) + sum(len(places) for _, places in flawed.refusals)
         return rows * _FLAWED_ROW_COST
 
+    def _take_logins(self, peer: Peer, message: Verify) -> int:
+        is_new = self.sequences.is_next(peer, message.sender, message.seq)
+        if is_new or self.sequences.has_had(peer, message.sender, message.seq):
+            self.logins.append((peer, message, is_new))
+        return sum(login.most_rows for login in message.verify)
+
+    def add_wholes(self, source: Source, seq: int, wholes: list[Whole]) -> None:
+        """One message's. Call it after the last `take`."""
+        rows = {place: row for own in wholes for place, row in enumerate(own.rows, own.place)}
+        self._assembler.add_rows(source, seq, rows)
+        self._wholes += wholes
+
     def submission(self, keys: Mapping[str, Key], wall: float, arrived_by: float) -> Submission:
         """All that is fit to commit. The other rows get their errors."""
         positions = self.sequences.positions()
@@ -266,6 +285,7 @@ class Intake:
         )
         needs_merging = received.captured is not None and len(self._assembler.peers()) > 1
         connections = self._assembler.connections() if needs_merging else None
+        wholes = Wholes(self._wholes, len(received.batch)) if self._wholes else None
         parts = []
         for route, places, own in by_route(self._routes, received):
             if route is None:
@@ -277,7 +297,9 @@ class Intake:
             for fault in faults:
                 refused[fault.code, fault.message][places[fault.rows & good]] = True
                 good &= ~fault.rows
-            if faults:
+            if wholes:
+                good &= wholes.kept(places, faults)
+            if not good.all():
                 batch = batch[good]
                 places = places[good]
             if connections is not None and batch.age is not None and len(batch):
@@ -289,7 +311,8 @@ class Intake:
                 parts.append(RoutedRows(route.name, batch, provenance))
         for (code, message), rows in refused.items():
             details = {"time": wall} if code == Code.STALE else {}
-            for source, seq, listed in self._assembler.messages_of(rows):
+            loose = rows & wholes.loose_rows if wholes else rows
+            for source, seq, listed in self._assembler.messages_of(loose):
                 self.errors.refuse(source.peer, Refusal(code, message), seq, listed, **details)
         return Submission(parts, positions, wall, arrived_by)
 

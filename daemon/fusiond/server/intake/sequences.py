@@ -89,6 +89,11 @@ class Sequences:
             self._errors.refuse(peer, gap, seq, expected=stream.expected)
         return False
 
+    def has_had(self, peer: Peer, sender: str, seq: int) -> bool:
+        """Whether a message that `is_next` has just turned down is a repeat."""
+        stream = self.streams[peer[0]].get(sender)
+        return stream is not None and seq < stream.expected
+
     def positions(self) -> dict[SenderId, int]:
         """Those that have moved, to be committed with the rows."""
         return {

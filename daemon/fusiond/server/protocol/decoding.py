@@ -2,13 +2,14 @@
 
 There are three ways through, from the fastest to the slowest. `decode_single` takes a sound single
 observation, and `decode_usual_single` takes most of those sooner. Whatever they will not take goes
-to `decode_other`, which tries for a ping, a read or a sound batch. Only if that fails too is the
-frame read as a plain map, to find another request or to name each mistake.
+to `decode_other`, which tries for a ping, a read, logins or a sound batch. Only if that fails is
+the frame read as a plain map, to find another request or to name each mistake.
 Just after a batch another is likely, so `decode_batch` is tried before them all.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from fusiond.fusion.validity import posterior_length_message
 from fusiond.limits import MAX_BATCH_NUMBERS
+from fusiond.server.protocol.logins import Verify
 from fusiond.server.protocol.messages import (
     NO_POLICY,
     NUMBER_FIELDS,
@@ -41,6 +43,7 @@ decode_single = msgspec.msgpack.Decoder(Single).decode
 
 _decode_many = msgspec.msgpack.Decoder(Many).decode
 _decode_request = msgspec.msgpack.Decoder(Request).decode
+_decode_verify = msgspec.msgpack.Decoder(Verify).decode
 _LONGEST_USUAL_REQUEST_BYTES = 512
 _PACKABLE = (*NUMBER_FIELDS, "posterior")
 _row_values = attrgetter(*ROW_FIELDS)
@@ -88,7 +91,7 @@ def _usual_request(frame: bytes) -> Request | None:
     return None if request.ping is None and request.read is None else request
 
 
-def decode_other(frame: bytes, widths: Widths) -> SoundBatch | Flawed | Request:
+def decode_other(frame: bytes, widths: Widths) -> SoundBatch | Flawed | Request | Verify:
     """Raises Refusal for a frame that has no place in any sender's sequence."""
     if not frame:
         raise Refusal(Code.MALFORMED, "a message must be one frame, and not empty")
@@ -101,6 +104,8 @@ def decode_other(frame: bytes, widths: Widths) -> SoundBatch | Flawed | Request:
     request = _usual_request(frame)
     if request is not None:
         return request
+    with suppress(*UNDECODABLE):
+        return _decode_verify(frame)
     try:
         many = _decode_many(frame)
         length = _common_length(_row_values(many), many.attempt, widths)
@@ -127,6 +132,8 @@ def _decode_slowly(frame: bytes, widths: Widths) -> Flawed | Request:
     envelope = _envelope(frame)
     try:
         _check_protocol(message)
+        if "verify" in message:
+            convert(message, Verify)
         good, refusals = _take_apart(spelled_out(message), widths)
     except Refusal as refusal:
         return Flawed(envelope.sender, envelope.seq, {}, [(refusal.copy(), [])])

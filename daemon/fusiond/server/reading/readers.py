@@ -18,7 +18,7 @@ from itertools import count
 from operator import attrgetter
 
 from fusiond.backend.clock import Clock
-from fusiond.backend.interface import Backend, Issued
+from fusiond.backend.interface import Backend
 from fusiond.errors import StoreError
 from fusiond.keys import Key, covers
 from fusiond.limits import MAX_BEHIND_SECONDS, MAX_PAGE_BYTES
@@ -33,6 +33,11 @@ from fusiond_client.doors import door_named_by
 from fusiond_client.wire import MAX_ID_BYTES, MAX_PAGE_LENGTH, Code
 
 Reply = Callable[[Peer, dict[str, object]], None]
+_Place = tuple[Peer, str | None]  # a new read replaces the one in its place
+
+
+def _place_of(peer: Peer, request: Read) -> _Place:
+    return peer, request.ticket if request.shared else None
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +50,10 @@ class _Reading:
     received: float  # on the steady clock
 
     @property
+    def place(self) -> _Place:
+        return _place_of(self.peer, self.request)
+
+    @property
     def doors(self) -> set[str] | None:
         """Those that it may open, or None for any. A prefix takes in inner doors too."""
         if self.request.all_doors or self.request.attempt or "" in self.prefixes:
@@ -53,7 +62,7 @@ class _Reading:
 
 
 class Readers:
-    """The reads that await an answer, at most one for each connection.
+    """The reads that await an answer, one for each connection or shared ticket.
 
     The loop calls `begin` before each commit, and `publish` and `serve` after.
     """
@@ -69,7 +78,7 @@ class Readers:
         self._trails = Trails()
         self._tickets = Tickets(backend, self._cache, hand_overs, clock)
         self.begin_epoch()
-        self._of_peer: dict[Peer, _Reading] = {}
+        self._by_place: dict[_Place, _Reading] = {}
         self._of_key: Counter[str] = Counter()
         # Each reading is either ready, to be served in turn, or parked under its prefixes.
         self._ready: dict[_Reading, None] = {}
@@ -79,10 +88,10 @@ class Readers:
         self._tie_breaker = count()
 
     def __len__(self) -> int:
-        return len(self._of_peer)
+        return len(self._by_place)
 
     def begin(self, peer: Peer, request: Read, key: Key | None, now: float) -> None:
-        if earlier := self._of_peer.get(peer):
+        if earlier := self._by_place.get(_place_of(peer, request)):
             self._end(earlier)
         try:
             prefixes = _scope(request, key)
@@ -98,13 +107,12 @@ class Readers:
             # A ticket's reader holds no cursor to come back with.
             began = reading.received if request.ticket is None else None
             self._trails.follow(prefix, self._cache.last_position, began)
-        self._of_peer[peer] = reading
+        self._by_place[reading.place] = reading
         self._ready[reading] = None
         self._of_key[peer[0]] += 1
 
-    def publish(self, pages: list[Issued]) -> None:
-        for issued in pages:
-            page = Page(issued, self._clock.since_boot())
+    def publish(self, pages: list[Page]) -> None:
+        for page in pages:
             span = Span(self._cache.last_position, page.positions[-1])
             for prefix in self._trails.add(page, span):
                 for reading in list(self._parked.get(prefix, ())):
@@ -113,6 +121,11 @@ class Readers:
             self._tickets.publish(page)
         for reading in list(self._unsettled):
             self._wake(reading)
+
+    def newest(self, attempt: str) -> tuple[Page, int] | None:
+        """The page and row of the attempt's last decision, if that is recent."""
+        position, _ = self._tickets.find(attempt)
+        return None if position is None else self._cache.locate(position)
 
     def drop_cache(self) -> None:
         self._cache.clear()
@@ -126,17 +139,19 @@ class Readers:
 
     def tidy(self, *, visits_under_way: bool) -> None:
         self._tickets.trim()
-        in_use = {prefix for reading in self._of_peer.values() for prefix in reading.prefixes}
+        in_use = {prefix for reading in self._by_place.values() for prefix in reading.prefixes}
         self._trails.trim(in_use, self._clock.since_boot())
         if visits_under_way:
             self._tickets.prepare()
         if self._parked and self._trouble():
-            for reading in list(self._of_peer.values()):
+            for reading in list(self._by_place.values()):
                 if reading not in self._ready:
                     self._wake(reading)
 
     def retain_keys(self, keys: set[str]) -> None:
-        for reading in [r for (key, _), r in self._of_peer.items() if key and key not in keys]:
+        for reading in [
+            r for ((key, _), _), r in self._by_place.items() if key and key not in keys
+        ]:
             self._end(reading)
             self._fail(
                 reading.peer, reading.request, Refusal(Code.FORBIDDEN, "this key was removed")
@@ -151,7 +166,7 @@ class Readers:
         """Answer the reads that can be answered, for about this long."""
         while self._deadlines and self._deadlines[0][0] <= now:
             reading = heapq.heappop(self._deadlines)[2]
-            if self._of_peer.get(reading.peer) is reading and reading not in self._ready:
+            if self._by_place.get(reading.place) is reading and reading not in self._ready:
                 self._wake(reading)
         stop = time.perf_counter() + seconds
         longest_waiting = next(iter(self._ready), None)
@@ -279,8 +294,8 @@ class Readers:
         for prefix in reading.prefixes:
             self._parked.setdefault(prefix, set()).add(reading)
         heapq.heappush(self._deadlines, (reading.deadline, next(self._tie_breaker), reading))
-        if len(self._deadlines) > 2 * len(self._of_peer) + 1000:
-            live = [r for r in self._of_peer.values() if r not in self._ready]
+        if len(self._deadlines) > 2 * len(self._by_place) + 1000:
+            live = [r for r in self._by_place.values() if r not in self._ready]
             self._deadlines = sorted((r.deadline, next(self._tie_breaker), r) for r in live)
 
     def _unpark(self, reading: _Reading) -> None:
@@ -302,7 +317,7 @@ class Readers:
             self._unsettled.discard(reading)
         else:
             self._unpark(reading)
-        del self._of_peer[reading.peer]
+        del self._by_place[reading.place]
         self._of_key[reading.peer[0]] -= 1
 
     def _answer(self, peer: Peer, request: Read, reply: dict[str, object]) -> None:

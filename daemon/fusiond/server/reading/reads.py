@@ -21,5 +21,6 @@ class Read(Struct, forbid_unknown_fields=True):
     tag: int | None = None
     # With a ticket, the read asks for the one decision on the attempt's present visit.
     ticket: _Id | None = None
+    shared: bool | None = None  # it replaces only the connection's read with the same ticket
     within_seconds: _Seconds | None = None
     since_seconds: _Seconds | None = None

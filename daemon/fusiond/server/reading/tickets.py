@@ -121,7 +121,7 @@ class Tickets:
         route = self._backend.routes.route_of(attempt)
         if route is None:
             return None
-        position, published = self._find(attempt)
+        position, published = self.find(attempt)
         visit = None if position is None else self._examine(position, published)
         if asker.since is not None and (visit is None or visit.began < asker.since):
             self._end_visit(attempt, position, route, asker.since)
@@ -199,7 +199,7 @@ class Tickets:
             return False
         return self._hand_overs.take(self._backend.store_id, key, decision_id, ticket)
 
-    def _find(self, attempt: str) -> tuple[int | None, float | None]:
+    def find(self, attempt: str) -> tuple[int | None, float | None]:
         """The position of its newest decision, and when this daemon published that, if it did."""
         position, published = self._newest.of(attempt) or (None, None)
         if position is not None and position > self._gap_ends:
