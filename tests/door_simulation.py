@@ -1,7 +1,8 @@
 """A seeded door, through the real client, sockets and daemon, on a clock that the test moves.
 
 Members and strangers come under one id while the daemon restarts, its wall clock steps, its disk
-fills, sensors are lost and controllers crash. There is one assertion, in `World.open`.
+fills, sensors are lost or stall, and controllers crash. There are two assertions: in `World.open`,
+that only a member is let in, and in `World.expect_opening`, that each is while no fault is acting.
 In a third of the seeds nobody claims a name, and the sensors send candidate lists.
 
     python tests/door_simulation.py 1000
@@ -32,6 +33,8 @@ MAX_AGE = 3.0
 # A frame may wait, then sit in a window, and then its accept lasts. A member waits that long.
 PATIENCE = MAX_AGE + WINDOW + MAX_AGE + 1
 HOP = 0.5
+FRAME = 0.125
+RECOVERY = 2 * MAX_AGE + WINDOW  # after a fault, until nothing of it can be left
 
 
 def is_search(seed):
@@ -39,6 +42,10 @@ def is_search(seed):
 
 
 class WrongOpening(AssertionError):
+    pass
+
+
+class NeedlessRefusal(AssertionError):
     pass
 
 
@@ -52,6 +59,9 @@ class World:
         self.random = random.Random(seed)
         self.member = None  # the one who is there now, if any
         self.openings = 0
+        self.is_lucky = self.chance(0.25)  # it has no faults at all
+        self.troubled_until = 0.0
+        self.last_seen = {}  # by the name that was claimed, or looked like
         self.down_until = 0.0
         self.disk_full_until = 0.0
         self.cut_until = dict.fromkeys(experts, 0.0)
@@ -64,6 +74,18 @@ class World:
         if self.member is None:
             raise WrongOpening(f"seed {self.seed}: the door opened with no member there")
         self.openings += 1
+
+    def expect_opening(self, began, openings_before):
+        """For the visit that began then, if it is a member's."""
+        if self.member and began >= self.troubled_until and self.openings == openings_before:
+            raise NeedlessRefusal(f"seed {self.seed}: {self.member} was not let in")
+
+    def trouble(self, seconds=0.0):
+        self.troubled_until = max(self.troubled_until, self.now + seconds + RECOVERY)
+
+    def is_new(self, name):
+        """Whether they cannot be taken for somebody who has just had an accept."""
+        return self.now - self.last_seen.get(name, -PATIENCE) > 2 * WINDOW + 1
 
     @property
     def now(self):
@@ -119,6 +141,9 @@ class World:
         """Perhaps a fault. The `likely` one is that to which this moment is most open."""
         kind = self.random.choice(["restart", "step", "disk", "cut", *[likely] * 4, None, None])
         seconds = self.random.choice([0.0, 0.5, 0.5, 6.0, 15.0])
+        if kind is None or self.is_lucky:
+            return
+        self.trouble(seconds)
         if kind == "restart":
             self.site.stop()
             self.down_until = self.now + seconds
@@ -138,11 +163,12 @@ class World:
         self.member = None
         return self.random.choice([claim, claim, "eve"]), 0.2
 
-    def show(self, claim, score, end=True, lost=()):
+    def show(self, claim, score, end=True, lost=(), most_frames=4):
+        self.last_seen[claim] = self.now
         for name, sensor in self.sensors.items():
             if name in lost:
                 continue
-            for _ in range(self.random.randint(1, 4)):
+            for _ in range(self.random.randint(1, most_frames)):
                 if self.searching:
                     listed = dict.fromkeys(MEMBERS, 0.1) | {claim: score}
                     sensor.publish(DOOR, candidates=listed, gallery=3)
@@ -172,6 +198,7 @@ def _asking(world, give_since):
     """A controller that calls `wait_for` for each visitor."""
     reader = Reader(world.endpoint)
     collected = True
+    pause = WINDOW
     try:
         for _ in range(8):
             world.mishap("restart" if world.chance(0.4) else None)
@@ -183,6 +210,9 @@ def _asking(world, give_since):
             if not give_since and not collected:
                 # With no `since` and no frames, nothing at all says that this is somebody new.
                 lost = []
+            openings = world.openings
+            # Nobody can take another's place in a hundredth of a second.
+            is_fair = world.is_new(claim) and not lost and pause > 0.25
             world.show(claim, score, end=not give_since or world.chance(0.6), lost=lost)
             if world.chance(0.5):
                 world.deliver()
@@ -193,14 +223,18 @@ def _asking(world, give_since):
             collected = False
             if world.chance(0.35):  # the controller misses this visitor
                 world.deliver()
-                world.pass_time(0.6)
+                pause = 0.6
+                world.pass_time(pause)
                 continue
             with suppress(TimeoutError):
                 decision = reader.wait_for(DOOR, WINDOW + 0.5, since=began if give_since else None)
                 collected = True
                 if decision.accepted:
                     world.open()
-            world.pass_time(world.random.choice([0.01, 0.01, 0.3, 1.5, 4.0]))
+            if is_fair:
+                world.expect_opening(began, openings)
+            pause = world.random.choice([0.01, 0.01, 0.3, 1.5, 4.0])
+            world.pass_time(pause)
     finally:
         reader.close()
 
@@ -223,8 +257,15 @@ def following(world):
     reader = Reader(world.endpoint, **start)
     try:
         for _ in range(6):
+            # A new reader hears only what is decided once it has connected.
+            with suppress(TimeoutError):
+                if any(reader.read(0.1)):
+                    world.open()
             world.mishap()
-            world.show(*world.arrive())
+            began, openings = world.now, world.openings
+            claim, score = world.arrive()
+            is_new = world.is_new(claim)
+            world.show(claim, score)
             leaves = world.now + (PATIENCE if world.member else 1.0)
             if world.chance(0.4):  # the controller stalls, perhaps with a reply in its queue
                 world.deliver()
@@ -248,15 +289,65 @@ def following(world):
                         world.pass_time(0.3)
                         world.mishap()
                         reader = Reader(world.endpoint, **start)
+            if is_new:
+                world.expect_opening(began, openings)
     finally:
         reader.close()
+
+
+def _stand(world, reader, name, score, seconds):
+    """In view for that long, at a camera that sends no `end`."""
+    for _ in range(round(seconds / FRAME)):
+        if name:
+            world.show(name, score, end=False, most_frames=1)
+        world.deliver()
+        world.pass_time(FRAME)
+        with suppress(TimeoutError):
+            for decision in reader.read(0):
+                if decision.accepted:
+                    yield decision
+
+
+def queueing(world):
+    """Members, strangers who follow with no gap, and passers-by, while the camera's link stalls."""
+    members = [f"member-{number}" for number in range(7)]
+    with Reader(world.endpoint) as reader:
+        list(_stand(world, reader, None, 0.0, 0.5))
+        for name in members:
+            if not world.is_lucky and world.chance(0.3):
+                seconds = world.random.choice([0.3, 1.0, 2.5])
+                world.cut_until = dict.fromkeys(world.sensors, world.now + seconds)
+                world.trouble(seconds)
+            began, openings = world.now, world.openings
+            # Unless it is a search, the door waits for the whole window.
+            stay = world.random.choice([1.0, 1.5] if world.searching else [WINDOW + 0.75])
+            others = [
+                ("passer-by", 0.2, 0.5),
+                (name, 0.2, 1.0),
+                (None, 0.0, 0.25),
+                (None, 0.0, 3.0),
+            ]
+            for visitor in ((name, 0.97, stay), world.random.choice(others)):
+                stepped_up = world.now
+                for decision in _stand(world, reader, *visitor):
+                    # Until the stall is over, the daemon cannot know that anybody else has come.
+                    is_known = world.now > max(stepped_up, *world.cut_until.values()) + 0.5
+                    is_theirs = visitor[1] > 0.5 and name in (decision.claim, decision.winner)
+                    world.member = name if is_theirs or not (is_known and visitor[0]) else None
+                    world.open()
+                if visitor[1] > 0.5:
+                    world.member = name
+                    world.expect_opening(began, openings)
+            if world.openings > openings + 1 and began >= world.troubled_until:
+                raise WrongOpening(f"seed {world.seed}: one visit opened the door twice")
 
 
 def holding_open(world):
     """A session. "Now" is the sliding window, with the time that a frame may take to get there."""
     vouched_until = 0.0
     with Session(DOOR, world.endpoint, timeout=0.6) as session:
-        for _ in range(4):
+        for is_first in (True, False, False, False):
+            began, openings = world.now, world.openings
             claim, score = world.arrive()
             member = world.member
             lost = world.sensors if world.chance(0.2) else ()
@@ -270,9 +361,12 @@ def holding_open(world):
                 if session.good:
                     world.member = MEMBERS[0] if world.now <= vouched_until else None
                     world.open()
+            # The window may still hold the frames of whoever came before.
+            if is_first and not lost:
+                world.expect_opening(began, openings)
 
 
-CONTROLLERS = (asking_with_since, asking, following, holding_open)
+CONTROLLERS = (asking_with_since, asking, following, holding_open, queueing)
 
 
 def _policy(controller, experts, choices, searching):

@@ -98,7 +98,7 @@ def test_only_a_search_decides_early_unless_the_policy_says_otherwise():
 @pytest.mark.parametrize("spoken", [1.0, 2.9, 3.0, 3.5, 4.6])
 @pytest.mark.parametrize("score", [0.77, 0.99])
 def test_the_door_opens_once_the_last_sensor_has_spoken(spoken, score):
-    clip = [{"expert": "voice", "time": spoken, "age": 0.5} | sees("ann", score)]
+    clip = [{"expert": "voice", "time": spoken, "age": 0.0} | sees("ann", score)]
     ((name, time),) = accepts(SEARCH + VOICE, frames(0, 9, **sees("ann")) + clip)
     assert name == "ann"
     assert spoken <= time <= spoken + (0.2 if score > 0.9 else 1.3)

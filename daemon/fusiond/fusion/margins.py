@@ -9,7 +9,7 @@ window's own rows, and is therefore in the matcher's units, whatever those are:
 - for a probability, a share of the way from the threshold up to 1.
 
 A sensor that has finished, or speaks rarely, has no more frames to give. Its n is the busiest
-matcher's, so that one voice clip can open the door.
+matcher's, so that one voice clip can open the door. Any matcher's first frame may be such a clip.
 """
 
 import numpy as np
@@ -32,7 +32,7 @@ def has_margin(policy: Policy, pooled: Pooled, combined: Combined) -> Bools:
     count = pooled.kept.count
     matchers = policy.has_role["matcher"]
     most = count[matchers].max(0, initial=0)
-    is_done = _has_no_more_to_say(pooled)
+    is_done = _has_no_more_to_say(pooled) | (matchers[:, None] & (count == 1))
     frames = np.maximum(np.where(is_done, np.maximum(count, most), count), 1)
 
     value = (
