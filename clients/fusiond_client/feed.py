@@ -47,6 +47,7 @@ class Feed:
         self._spent_position = int(position) if position.isdecimal() else -1
         self._next, _, self._resume_after_id = (cursor or "").partition("+")
         self._heard = -math.inf
+        self._is_asking_again = False  # only once, or a slow link would never get an accept
 
     @property
     def connected(self) -> bool:
@@ -60,10 +61,21 @@ class Feed:
     def step(self, deadline: float, wait: float = WAIT_SECONDS) -> Conversation[Answer | None]:
         """Get one reply, and add its decisions to the page."""
         answer = yield from self.line.answer(lambda: self._read(wait), deadline)
+        if answer is not None and self._is_outdated(answer):
+            self._is_asking_again = True
+            deadline = max(deadline, local_now() + _TRANSIT_SECONDS)
+            answer = yield from self.line.answer(lambda: self._read(wait), deadline)
         if answer is not None:
+            self._is_asking_again = False
             self._heard = answer.earliest
             self._take_page(answer)
         return answer
+
+    def _is_outdated(self, answer: Answer) -> bool:
+        """A reply may have waited here between two calls, while somebody else stepped up."""
+        if self._is_asking_again or answer.latest - answer.earliest <= _TRANSIT_SECONDS:
+            return False
+        return any(fields["outcome"] == "accept" for fields in answer.fields["decisions"])
 
     def check_heard(self, since: float) -> None:
         """Raise if the daemon has been silent or in trouble for long, counting from then."""

@@ -76,6 +76,17 @@ def test_after_a_restart_an_earlier_accept_waits_for_the_sensors_to_connect_agai
         assert visit(site, "a") == []
 
 
+def test_an_accept_that_waited_for_a_busy_reader_is_checked_again():
+    with ThrowawayDaemon(FACE) as daemon, daemon.reader() as reader, daemon.expert("face") as face:
+        assert reader.read(0.2) == []
+        face.publish("front", 0.9, claim="ann", end=True)
+        face.flush()
+        time.sleep(0.3)
+        face.publish("front", 0.1, claim="bo")
+        face.flush()
+        assert [decision.outcome for decision in reader.read(5)] == ["expired"]
+
+
 def test_a_step_of_the_wall_clock_revives_nothing_for_any_reader():
     with site_for(FACE) as site:
         show(site, 0.9, end=True)
