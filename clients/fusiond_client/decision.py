@@ -117,6 +117,11 @@ class Decision:
         return visit
 
     @property
+    def needs(self) -> tuple[str, ...]:
+        """With the reason "step_up": the experts to send next, under the same attempt and claim."""
+        return tuple(self._fields.get("needs", ()))
+
+    @property
     def experts(self) -> dict[str, ExpertSummary]:
         return {
             name: ExpertSummary(expert["count"], expert["gated"], expert["pooled"])

@@ -4,6 +4,8 @@ from msgspec.structs import replace
 
 from building import policy_of
 from fusiond.config.file import with_defaults
+from fusiond.policy.combiners import Product
+from fusiond.policy.model import FirstStep, Model, Scale, Stage
 
 TICK = 1 / 64
 MEMBERS = ("ann", "bo", "cy")
@@ -20,8 +22,21 @@ POLICIES = [
 ]
 
 
+def two_step_policy(toml=""):
+    """A face above 0.8 accepts and one under 0.1 rejects. All three must average over 0.5."""
+    policy = with_defaults(policy_of(toml + "\n[experts.face]\n[experts.voice]\n[experts.iris]"))
+    scales = dict.fromkeys(policy.names, Scale((0.0, 1.0), (-5.0, 5.0)))
+    face = Stage((0,), Product((1.0,), (0.0,)), (3.0, 3.0))
+    whole = Stage((0, 1, 2), Product((1.0, 1.0, 1.0), (0.0,)), (0.0, 0.0))
+    levels = ((1, 1, 1), (50, 50, 50))
+    model = Model("likelihood_ratio", scales, levels, (whole,), first=FirstStep(face, -4.0))
+    return replace(policy, model=model)
+
+
 def random_door_policy(random):
     policy = with_defaults(policy_of(random.choice(POLICIES)))
+    if random.random() < 0.3:
+        policy = two_step_policy(f"[window]\nstep_up_seconds = {random.choice([2, 20])}")
     window = replace(
         policy.window,
         seconds=random.choice([1.0, 3.0]),
@@ -57,7 +72,12 @@ def random_visitors(random, policy, slow=True):
             name = random.choice(MEMBERS)
             is_genuine = random.random() < 0.7
             ticks = random.choice([1, 20, 60, 100, 300])
+            step = random.choice(["first", "first", "second", "both"])
             for expert, section in policy.experts.items():
+                if policy.second_step and step == (
+                    "first" if expert in policy.second_step else "second"
+                ):
+                    continue
                 own = {"attempt": door, "expert": expert}
                 if section.role == "claim":
                     if random.random() < 0.8:

@@ -67,6 +67,7 @@ def test_a_decision_has_every_field(site):
             "policy": site.config.routes.hash,
             "policy_name": "default",
             "visit": 0,
+            "needs": [],
             "experts": {
                 "face": {"count": 1, "gated": 0, "pooled": 0.9},
                 "voice": {"count": 1, "gated": 0, "pooled": 0.7},

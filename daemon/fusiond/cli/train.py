@@ -51,6 +51,12 @@ def _lists(_: click.Context, __: click.Parameter, values: list[str]) -> tuple[tu
     "--shadow", "shadows", multiple=True, metavar="EXPERT", help="One to record, not fuse."
 )
 @click.option("--early", is_flag=True, help="Decide as soon as the evidence is decisive.")
+@click.option(
+    "--first",
+    multiple=True,
+    metavar="EXPERT",
+    help="Ask for the others only if this is not enough.",
+)
 @click.option("--steady", is_flag=True, help="Search: conditions will never be better than these.")
 @click.option("--stay-far", type=RATE, help="Sliding: a looser rate for staying accepted.")
 @click.option("--combiner", help="By name.  [default: chosen by cross-validation]")

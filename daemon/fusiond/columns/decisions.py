@@ -30,6 +30,8 @@ class Reason(IntEnum):
     SAME_VISIT = 10
     TWO_VISITS = 11
     FRAMES_MISSING = 12  # only in what an earlier release stored
+    STEP_UP = 13
+    ABANDONED = 14
 
     BELOW_THRESHOLD = 100
     CLAIM_CONFLICT = 101
@@ -109,6 +111,7 @@ class Legend:
     # Whether they were made under a release whose windows were slices of arrival time.
     by_earlier_release: bool = False
     has_visits: bool = False
+    second_step: tuple[str, ...] = ()  # the experts that a step-up asks for
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """Decisions as readers get them: one record each."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from fusiond.columns.arrays import Floats, objects
-from fusiond.columns.decisions import OUTCOMES, REASON_NAMES, Decisions
+from fusiond.columns.decisions import OUTCOMES, REASON_NAMES, Decisions, Reason
 
 
 class ExpertRecord(msgspec.Struct, gc=False):
@@ -34,6 +35,7 @@ class Record(msgspec.Struct, gc=False):
     policy_name: str
     visit: int | None
     experts: Any
+    needs: tuple[str, ...]
 
 
 @lru_cache(16)
@@ -50,6 +52,13 @@ def or_none(numbers: Floats) -> list[Any]:
         numbers = np.where(missing, np.array(None), numbers)
     items: list[Any] = numbers.tolist()
     return items
+
+
+def _needs(decisions: Decisions) -> Iterable[tuple[str, ...]]:
+    later = decisions.legend.second_step
+    if not later:
+        return repeat(())
+    return [later if asks else () for asks in (decisions.reason == Reason.STEP_UP).tolist()]
 
 
 def records(decisions: Decisions) -> list[Record]:
@@ -76,5 +85,6 @@ def records(decisions: Decisions) -> list[Record]:
         repeat(legend.route),
         decisions.visit.tolist() if legend.has_visits else repeat(None),
         map(_experts_type(legend.experts), *by_expert),
+        _needs(decisions),
     )
     return list(map(Record, *columns))

@@ -3,7 +3,7 @@
 Public names, by module:
 
 - engine: END_OF_TIME, Engine, Usage
-- offline: decide, rows_at, rows_behind
+- offline: decide, final_decisions, rows_at, rows_behind
 - visit_windows: without_person
 - windows: Marks, NEVER, Placing, Present, joined_marks
 """

@@ -29,9 +29,11 @@ class AttemptWindows(Windows):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self.span = self.length + round(policy.window.cooldown_seconds * 1e6)
+        self.step_up_wait = round(policy.window.step_up_seconds * 1e6)
+        self.longest = round(policy.longest_window_seconds * 1e6)
         self._next_sweep = -NEVER
         # Whole times would be half of a plain row. Short windows keep the low bits: see `_read`.
-        self._time_type = np.int32 if self.length <= _SHORT_WINDOW else np.int64
+        self._time_type = np.int32 if self.longest <= _SHORT_WINDOW else np.int64
         experts = len(policy.experts)
         self.closed_at = self._column("closed_at", 0)
         self.ends_sent = self._column("ends_sent", 0, np.int32, experts)
@@ -70,9 +72,7 @@ class AttemptWindows(Windows):
         overflowing = np.minimum(self.policy.window.max_observations - held, sizes)
         last = overflowing
         if "end" in columns:
-            awaited = self.policy.ends_awaited.astype(np.intp)[None]
-            (ended,) = reached(self.ends_sent, arrival, columns["expert"], columns["end"], awaited)
-            last = np.minimum(last, ended)
+            last = np.minimum(last, self._ended(arrival, columns))
         # A model's looks are part of its promise. Any other has no need to come before an `end`.
         looks_until = last if self.policy.looks_by_margin else np.minimum(last + 1, sizes)
 
@@ -92,6 +92,11 @@ class AttemptWindows(Windows):
                     arrival, held, Check(None, window, last[window]), waiting, how
                 )
         return judged
+
+    def _ended(self, arrival: Arrival, columns: Columns) -> Ints:
+        """For each window, which of its new rows is the last `end` that it waits for."""
+        awaited = self.policy.ends_awaited.astype(np.intp)[None]
+        return reached(self.ends_sent, arrival, columns["expert"], columns["end"], awaited)[0]
 
     def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
         kept = {name: column.take(arrival.order, axis=0) for name, column in columns.items()}
@@ -169,7 +174,8 @@ class AttemptWindows(Windows):
     def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
         due = self.due[slots]
         decisions = self.decide(slots, 0, self.arena.size[slots], due, self.opened[slots])
-        decisions.reason[due < late_before] = Reason.LATE
+        # A step-up opens nothing, and its wait runs from when it was due.
+        decisions.reason[(due < late_before) & (decisions.reason != Reason.STEP_UP)] = Reason.LATE
         self.conclude(slots, decisions, due, Closing.BY_TIME)
         return Judged.by_deadline(decisions)
 

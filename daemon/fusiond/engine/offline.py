@@ -16,7 +16,7 @@ from fusiond.columns.arrays import (
     starts_of,
 )
 from fusiond.columns.batch import NOTHING, Batch, Coded
-from fusiond.columns.decisions import Decisions
+from fusiond.columns.decisions import Decisions, Reason
 from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.fusion.rows import Rows, opinion_columns, without_ignored
 from fusiond.fusion.spellings import with_one_spelling
@@ -34,6 +34,15 @@ def decide(policy: Policy, batch: Batch) -> Decisions:
         decisions = decisions[decisions.time.argsort(kind="stable")]
     decisions.id = np.arange(1, len(decisions) + 1)
     return decisions
+
+
+def final_decisions(policy: Policy, batch: Batch) -> Decisions:
+    """One for each window: without the step-ups that a later decision followed."""
+    decisions = decide(policy, batch)
+    if not policy.second_step:
+        return decisions
+    asks = decisions.reason == Reason.STEP_UP
+    return decisions[~(asks & np.isin(decisions.window, decisions.window[~asks]))]
 
 
 def _is_grouped(batch: Batch) -> bool:

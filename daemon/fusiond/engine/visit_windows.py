@@ -23,14 +23,19 @@ from fusiond.columns.decisions import ACCEPT, REJECT, Decisions, Reason
 from fusiond.engine.arena import gives
 from fusiond.engine.attempt import AttemptWindows
 from fusiond.engine.feed import Arrival, Feed
+from fusiond.engine.looks import reached
 from fusiond.engine.visits import (
+    ASKED,
+    FIRST,
     NO_ACCEPT,
     NOBODY,
     UNNAMED,
+    WHOLE,
     Follower,
     Presence,
     Row,
     Turn,
+    awaited_at_each_step,
     person_digest,
     spelling_digest,
 )
@@ -132,6 +137,7 @@ class VisitWindows(AttemptWindows):
         self.presence = self._column("presence", None, object)
         self.followed = self._column("followed", False, bool)  # whether it has one
         self.kept_until = self._column("kept_until", 0)
+        self.step = self._column("step", WHOLE, np.int8)
         # What a decided slot with no presence knows.
         self.claimed = self._column("claimed", NOBODY)
         self.visitor = self._column("visitor", NOBODY)
@@ -147,7 +153,7 @@ class VisitWindows(AttemptWindows):
     @property
     def memory(self) -> int:
         # A visit outlasts its window, and a stall may hold up its last frames.
-        return self.span + self.length + self.max_age if self.policy.window.visits else self.span
+        return self.span + self.longest + self.max_age if self.policy.window.visits else self.span
 
     def take(
         self, feed: Feed, columns: Columns, placing: Placing | None, late_before: int
@@ -179,7 +185,7 @@ class VisitWindows(AttemptWindows):
         slots[(due == NEVER) & (self._needed_until(slots) <= time)] = 0
         opens = slots == 0
         stop = feed.first_from(attempts, np.where(opens, time + self.length, due))
-        stop = taking.bare_until(first, stop)
+        stop = first.copy() if self.policy.second_step else taking.bare_until(first, stop)
         followed = (self.followed[slots] | ((due == NEVER) & ~opens) | (stop == first)).nonzero()[0]
         presences: list[Presence] = []
         if len(followed):
@@ -213,10 +219,10 @@ class VisitWindows(AttemptWindows):
         opens = []
         stops = []
         ending: dict[Turn, list[int]] = {Turn.CLOSE: [], Turn.CUT_SHORT: []}
-        each = zip(
-            presences, attempts.tolist(), first.tolist(), self.due[slots].tolist(), strict=True
-        )
-        for index, (presence, attempt, place, due) in enumerate(each):
+        most = self.policy.window.max_observations
+        columns = (attempts, first, self.due[slots], most - self.arena.size[slots])
+        each = zip(presences, *(column.tolist() for column in columns), strict=True)
+        for index, (presence, attempt, place, due, room) in enumerate(each):
             offset, rows = taking.rows[attempt]
             row = rows[place - offset]
             turn = follower.turn(presence, row, due < NEVER)
@@ -227,8 +233,13 @@ class VisitWindows(AttemptWindows):
                 continue
             if turn is Turn.OPEN:
                 due = row.arrived + self.length
+                room = most
+            elif turn is Turn.RESUME:
+                due = self.due[slots[index]] = row.arrived + self.length
+                self.next_due = min(self.next_due, due)
             open_until = due if due < NEVER else None
-            stops.append(offset + follower.take(presence, rows, place - offset, open_until, fates))
+            taken = follower.take(presence, rows, place - offset, room, open_until, fates)
+            stops.append(offset + taken)
         taking.note_fates(fates)
 
         feed = taking.feed
@@ -237,10 +248,16 @@ class VisitWindows(AttemptWindows):
                 own = slots[chosen]
                 is_short = turn is Turn.CUT_SHORT
                 self._attach(own, [presences[index] for index in chosen])
-                taking.interrupted |= dict.fromkeys(self.serial[own].tolist(), is_short)
+                taking.interrupted |= dict.fromkeys(self._spans(own), is_short)
                 decisions = self._interrupt(own, feed.time[first[chosen]], is_short)
                 taking.judged.append(Judged(decisions, feed.first_row + feed.order[first[chosen]]))
         return opens, stops
+
+    def _spans(self, slots: Ints) -> list[int]:
+        """The keys of `Placing.interrupted`. A window of two steps can be interrupted twice."""
+        serial = self.serial[slots]
+        spans: list[int] = np.where(self.step[slots] == FIRST, ~serial, serial).tolist()
+        return spans
 
     def _look_at_rows(self, taking: _Taking, attempts: Ints, first: Ints) -> None:
         """Make all of these attempts' further rows ready to be followed."""
@@ -315,6 +332,8 @@ class VisitWindows(AttemptWindows):
         self.visit[slots] = [presence.visit for presence in presences]
         self.first_window[slots] = [presence.first_window for presence in presences]
         self.in_doubt[slots] = [presence.in_doubt for presence in presences]
+        if self.policy.second_step:
+            self.step[slots] = [presence.step for presence in presences]
         fresh = (self.arena.size[slots] == 0) & (self.due[slots] < NEVER)
         experts = range(len(self.policy.names))
         for index in fresh.nonzero()[0].tolist():
@@ -325,6 +344,8 @@ class VisitWindows(AttemptWindows):
         marks = super().marks(slots)
         if self.followed[slots].any():
             marks["presence"] = objects(list(map(_packed, self.presence[slots].tolist())))
+        if self.policy.second_step:
+            marks["step"] = self.step[slots]
         return marks
 
     def restore(self, slots: Ints, marks: Marks) -> None:
@@ -355,6 +376,9 @@ class VisitWindows(AttemptWindows):
             judged += self._judge_overdue(slots, feed.time[first], late_before)
             new = (slots == 0) | (self.serial[slots] != marks["serial"])
             over = new | (marks["due"] == NEVER)
+            if "step" in marks:
+                moved = (self.step[slots] == FIRST) & (over | (marks["step"] != FIRST))
+                judged += self._interrupt_again(slots[moved], placing, feed.time[first[moved]])
             judged += self._interrupt_again(slots[over], placing, feed.time[first[over]])
             if new.any():
                 # Recovery leaves out the rows of windows that are over, the closing row included.
@@ -366,13 +390,16 @@ class VisitWindows(AttemptWindows):
 
     def interrupt_as_stored(self, placing: Placing, now: int) -> list[Judged]:
         """Close the windows that were interrupted by rows which have since been forgotten."""
-        slots = np.isin(self.serial, list(placing.interrupted)).nonzero()[0]
-        return self._interrupt_again(slots, placing, np.full(len(slots), now))
+        numbers = [max(span, ~span) for span in placing.interrupted]
+        slots = np.isin(self.serial, numbers).nonzero()[0]
+        time = np.full(len(slots), now)
+        steps = range(2 if self.policy.second_step else 1)
+        return [judged for _ in steps for judged in self._interrupt_again(slots, placing, time)]
 
     def _interrupt_again(self, slots: Ints, placing: Placing, time: Ints) -> list[Judged]:
         if not placing.interrupted:
             return []
-        ways = list(map(placing.interrupted.get, self.serial[slots].tolist()))
+        ways = list(map(placing.interrupted.get, self._spans(slots)))
         judged = []
         for is_short in (False, True):
             own = np.array([way is is_short for way in ways], bool) & (self.due[slots] < NEVER)
@@ -382,17 +409,26 @@ class VisitWindows(AttemptWindows):
 
     def _judge_overdue(self, slots: Ints, time: Ints, late_before: int) -> list[Judged]:
         """What becomes of a row depends on the decision before it, so that cannot wait."""
-        overdue = slots[self.due[slots] <= time]
-        if not len(overdue):
-            return []
-        return [self._judge_due(overdue, int(time.max()), late_before)]
+        judged = []
+        while len(overdue := slots[self.due[slots] <= time]):
+            judged.append(self._judge_due(overdue, int(time.max()), late_before))
+        return judged
 
     def _interrupt(self, slots: Ints, time: Ints, is_short: bool) -> Decisions:
         decisions = self.decide(slots, 0, self.arena.size[slots], time, self.opened[slots])
         if is_short:
-            decisions.reason[decisions.outcome == ACCEPT] = Reason.TWO_VISITS
+            hopeful = (decisions.outcome == ACCEPT) | (decisions.reason == Reason.STEP_UP)
+            decisions.reason[hopeful] = Reason.TWO_VISITS
         self.conclude_on_rows(slots, decisions, time, Closing.BY_TIME)
         return decisions
+
+    def _ended(self, arrival: Arrival, columns: Columns) -> Ints:
+        if not self.policy.second_step:
+            return super()._ended(arrival, columns)
+        awaited = np.array(awaited_at_each_step(self.policy), np.intp)
+        ended = reached(self.ends_sent, arrival, columns["expert"], columns["end"], awaited)
+        at_own_step: Ints = np.choose(self.step[arrival.slots], ended)
+        return at_own_step
 
     def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
         return without_ignored(super()._kept_columns(arrival, columns))
@@ -408,6 +444,9 @@ class VisitWindows(AttemptWindows):
     ) -> Decisions:
         """A window is as its last row found the visit."""
         decisions = super().decide(slots, skip, sizes, time, start, look)
+        if self.policy.second_step:
+            asked_before = (decisions.reason == Reason.STEP_UP) & (self.step[slots] != FIRST)
+            decisions.reason[asked_before] = Reason.ABANDONED
         if self.arena.any_gives(slots, "fate"):
             last = np.maximum(sizes - 1, 0)
             fate = self.arena.read(slots, last, np.ones_like(sizes), ["fate"])["fate"]
@@ -430,6 +469,12 @@ class VisitWindows(AttemptWindows):
             self._follower.decided(presence, window, reason, at, how)
         self.kept_until[own] = [presence.kept_until for presence in presences]
         self.ends[own] = time[followed]
+        if self.policy.second_step:
+            asks = decisions.reason == Reason.STEP_UP
+            self.step[slots[asks]] = ASKED
+            self.due[slots[asks]] = time[asks] + self.step_up_wait
+            self.next_due = int(self.due[slots].min(initial=self.next_due))
+            slots, decisions, time = slots[~asks], decisions[~asks], time[~asks]
         super().conclude(slots, decisions, time, how)
 
     def void(self, slots: Ints, reason: Reason, now: int) -> Judged:

@@ -14,6 +14,9 @@ arrival, and goes by when each was captured. So it makes no difference how they 
 4. Somebody who is seen again within `window.seconds` goes on with their visit. While they stand
    beside the newcomer, their frames are ignored, so that one of the two can be judged.
 5. While the latest frames are poor, it is *in doubt* who is there, and no accept counts.
+6. Under a model of two steps, a window waits only for the first experts until a later one scores.
+   If it steps up, it stays open with its rows. Whatever the later experts then send joins it, and
+   whatever the first ones send is ignored, unless it shows a newcomer, who starts from nothing.
 
 Times are whole microseconds, and people are digests.
 """
@@ -25,6 +28,7 @@ from hashlib import blake2b
 
 from msgspec import Struct, field
 
+from fusiond.columns.arrays import Bools
 from fusiond.columns.decisions import ACCEPT, OUTCOME_OF, REJECT, Reason
 from fusiond.engine.windows import Closing
 from fusiond.fusion.moments import SAME_MOMENT
@@ -37,6 +41,9 @@ LONG_AGO = -(1 << 62)
 NOBODY = 0
 UNNAMED = 1  # whom a matcher that gives no name is scoring
 NO_ACCEPT = -1
+# How far a window has got: it waits for every expert, for the first ones, for the second step to
+# begin, or for that to end.
+WHOLE, FIRST, ASKED, SECOND = range(4)
 
 _ROUNDING = 10  # of a capture time
 _UNBROKEN = 250_000  # nobody can take another's place within this
@@ -119,6 +126,9 @@ class Presence(Struct, array_like=True, gc=False):
     rows_expected_until: int = LONG_AGO
     accept_matters_until: int = LONG_AGO
 
+    step: int = WHOLE  # of its open window
+    asked_until: int = LONG_AGO
+
     @property
     def kept_until(self) -> int:
         """From then on, nothing that is remembered here can make a difference."""
@@ -139,6 +149,7 @@ class Turn(Enum):
 
     GO_ON = auto()
     OPEN = auto()
+    RESUME = auto()  # its second step begins
     CLOSE = auto()  # its span of capture time is over
     CUT_SHORT = auto()
 
@@ -158,6 +169,15 @@ _SAME = _Sign.SAME
 _ELSEWHOSE = _Sign.ELSEWHOSE
 
 
+def awaited_at_each_step(policy: Policy) -> list[Bools]:
+    """The experts whose `end` a window waits for."""
+    return [policy.ends_awaited, policy.ends_awaited & ~policy.later, policy.later, policy.later]
+
+
+def _bits(experts: Bools) -> int:
+    return sum(1 << int(expert) for expert in experts.nonzero()[0])
+
+
 class Follower:
     """Applies the rules at the top of this file, under one policy."""
 
@@ -165,11 +185,13 @@ class Follower:
         window = policy.window
         self._length = round(window.seconds * 1e6)
         self._cooldown = round(window.cooldown_seconds * 1e6)
+        self._step_up_wait = round(window.step_up_seconds * 1e6)
         self._max_age = round(window.max_age_seconds * 1e6)
         self._least_patience = min(self._cooldown + _UNBROKEN, self._length + self._max_age)
         self._has_lists = policy.task.needs_lists
         self._has_posteriors = policy.task.needs_posteriors
-        self.awaited = sum(1 << int(expert) for expert in policy.ends_awaited.nonzero()[0])
+        self.awaited = _bits(policy.ends_awaited)
+        self._later = _bits(policy.later)
 
     def turn(self, at: Presence, row: Row, is_open: bool) -> Turn:
         """Call it for the first row of each `take`. Once a window is closed, call it again."""
@@ -177,8 +199,13 @@ class Follower:
         if sign is _ELSEWHOSE or (row.kind == EMPTY and not is_open):
             return Turn.GO_ON
         if is_open:
-            if row.captured >= at.window_began + self._length:
+            if self._is_past_span(at, row):
                 return Turn.CLOSE
+            if self._resumes(at, row):
+                at.step = SECOND
+                at.window_began = row.captured
+                at.unended = self._later
+                return Turn.RESUME
             return Turn.GO_ON if sign is _SAME else Turn.CUT_SHORT
         if sign is _SAME:
             return self._open_again(at, row)
@@ -191,11 +218,18 @@ class Follower:
         return self._open(at, row, excused)
 
     def take(
-        self, at: Presence, rows: Sequence[Row], first: int, due: int | None, fates: dict[int, int]
+        self,
+        at: Presence,
+        rows: Sequence[Row],
+        first: int,
+        room: int,
+        due: int | None,
+        fates: dict[int, int],
     ) -> int:
         """Take rows from `first` on, for as long as none needs a `turn`. Returns where it stopped.
 
-        `due` is that of the open window. Each row's bits are added to `fates`, by its number.
+        `due` is that of the open window, which overflows with more rows than it has `room` for.
+        Each row's bits are added to `fates`, by its number.
 
         An early look may decide that window among these rows, unknown to this. So it stops at
         every row that would be read otherwise with the window closed.
@@ -203,7 +237,8 @@ class Follower:
         is_open = due is not None
         repeated = REPEATED if is_open and at.accept != NO_ACCEPT else 0
         place = first
-        while place < len(rows):
+        stop = min(len(rows), first + max(room, 0) + 1) if is_open else len(rows)
+        while place < stop:
             row = rows[place]
             sign = self._sign(at, row, is_open)
             if place > first and self._needs_a_turn(at, row, sign, due, rows[place - 1]):
@@ -216,6 +251,8 @@ class Follower:
                 if row.leader == at.earlier_person and row.kind == GOOD:
                     at.earlier_shown = max(at.earlier_shown, row.captured)
             else:
+                if is_open and at.step:
+                    fate |= self._note_step(at, row)
                 self._note(at, row, is_open)
             if at.doubt >= _IN_DOUBT:
                 fate |= DOUBTED
@@ -233,7 +270,10 @@ class Follower:
         span_ends = at.window_began + self._length
         finished = at.last_row if how is Closing.BY_ENDS else span_ends
         at.was_undecided = False
-        if outcome == ACCEPT:
+        if reason == Reason.STEP_UP:
+            at.step = ASKED
+            at.asked_until = finished + self._step_up_wait
+        elif outcome == ACCEPT:
             at.accept = window
             at.accept_matters_until = time + max(self._length, self._max_age)
             if how is Closing.BY_TIME:
@@ -268,11 +308,29 @@ class Follower:
         if due is None:
             return self._may_open_again(at, row)
         return (
-            row.captured >= at.window_began + self._length
+            self._is_past_span(at, row)
+            or self._resumes(at, row)
             or row.captured - at.last_row >= _SILENCE
             or row.kind == SWIPE
             or (row.end and at.doubt > 0)
         )
+
+    def _is_past_span(self, at: Presence, row: Row) -> bool:
+        ends = at.asked_until if at.step == ASKED else at.window_began + self._length
+        return row.captured >= ends
+
+    def _resumes(self, at: Presence, row: Row) -> bool:
+        return at.step == ASKED and row.kind != EMPTY and bool(self._later >> row.expert & 1)
+
+    def _note_step(self, at: Presence, row: Row) -> int:
+        """Rule 6. Returns the row's fate."""
+        is_later = self._later >> row.expert & 1
+        if at.step != FIRST:
+            return 0 if is_later or row.kind == SHADOW else IGNORED
+        if is_later:
+            at.step = WHOLE
+            at.unended |= self._later
+        return 0
 
     def _may_open_again(self, at: Presence, row: Row) -> bool:
         """Rule 3."""
@@ -288,8 +346,9 @@ class Follower:
 
     def _open(self, at: Presence, row: Row, excused: int) -> Turn:
         at.window_began = row.captured
-        at.excused = excused
-        at.unended = self.awaited & ~excused
+        at.step = FIRST if self._later else WHOLE
+        at.excused = excused & ~self._later
+        at.unended = self.awaited & ~excused & ~self._later
         return Turn.OPEN
 
     def _excused(self, at: Presence, row: Row) -> int:
@@ -307,6 +366,12 @@ class Follower:
             return self._sign_of_swipe(at, row, is_open)
         if captured < at.ignored_before:
             return _ELSEWHOSE
+        if is_open and at.step:
+            is_later = self._later >> row.expert & 1
+            if is_later and kind == EMPTY and at.step != SECOND:
+                return _ELSEWHOSE  # it cannot finish a step that has not begun
+            if at.step != FIRST and (is_later or kind == SHADOW):
+                return _SAME
         if kind == EMPTY:
             return _ELSEWHOSE if row.claim and at.claim not in (NOBODY, row.claim) else _SAME
         # Liveness may run on an empty scene, so it does not bridge a pause between frames.

@@ -51,6 +51,7 @@ class Placing:
     attempt: Coded | None = None
     fates: Ints | None = None  # of each row: see fusion/rows.py
     # The windows that a row ended without joining them, and whether each was cut short.
+    # Where that ended the first of two steps, the key is the complement of the window's number.
     interrupted: dict[int, bool] = field(default_factory=dict)
 
 
@@ -108,6 +109,7 @@ class Windows(ABC):
         self.policy = policy
         self.length = round(policy.window.seconds * 1e6)
         self.arena = Arena()
+        self.arena.add_slots(1)
         self.claims = Names()
         self.keys = Names()
         self.slot_of: dict[str, int] = {}
@@ -222,11 +224,13 @@ class Windows(ABC):
 
     def settle(self, until: int, late_before: int) -> list[Judged]:
         """Judge all that is due by `until`."""
-        if self.next_due > until:
-            return []
-        slots = (self.due <= until).nonzero()[0]
-        judged = [self._judge_due(slots, until, late_before)] if len(slots) else []
-        self.next_due = int(self.due.min())
+        judged = []
+        # A window that steps up falls due a second time.
+        while self.next_due <= until:
+            slots = (self.due <= until).nonzero()[0]
+            if len(slots):
+                judged.append(self._judge_due(slots, until, late_before))
+            self.next_due = int(self.due.min())
         return judged
 
     def void(self, slots: Ints, reason: Reason, now: int) -> Judged:
@@ -257,6 +261,7 @@ class Windows(ABC):
                 policy.window.max_age_seconds,
                 policy.task.winner_is_person,
                 has_visits=bool(policy.window.visits),
+                second_step=policy.second_step,
             ),
             id=np.zeros(count, np.int64),
             attempt=self.attempt[slots],

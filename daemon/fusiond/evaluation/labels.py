@@ -4,7 +4,7 @@ import numpy as np
 
 from fusiond.columns.arrays import Bools, Ints, starts_of
 from fusiond.columns.batch import Coded
-from fusiond.engine.offline import decide, rows_at, rows_behind
+from fusiond.engine.offline import final_decisions, rows_at, rows_behind
 from fusiond.errors import InputError
 from fusiond.evaluation.tasks import evaluator_for
 from fusiond.evaluation.truth import (
@@ -42,7 +42,7 @@ def labelled(table: Table, policy: Policy) -> Labelled:
     """A sliding window that spans two labels has neither. In an attempt window that is an error."""
     batch = table.batch
     labels = row_labels(table, policy)
-    decisions = decide(policy, batch)
+    decisions = final_decisions(policy, batch)
     index = rows_behind(batch, decisions)
     sizes = decisions.rows
 

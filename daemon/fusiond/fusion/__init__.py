@@ -16,6 +16,7 @@ Public names, by module:
 - search.trained: pooled_lists
 - sightings: ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE, sightings
 - spellings: are_forms_of, with_one_spelling
+- steps: OF_FIRST_STEP, of_first_experts
 - validity: *
 - watching: watched_scores
 """

@@ -15,6 +15,7 @@ from fusiond.fusion.pooling import Pooled, pool
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.trained import by_search_model
 from fusiond.fusion.search.vendor import by_vendor_thresholds
+from fusiond.fusion.steps import in_two_steps, of_first_experts
 from fusiond.policy.rules import RULES, exceeds
 from fusiond.policy.schema import Policy
 
@@ -27,6 +28,14 @@ def judge(policy: Policy, rows: Rows, look: int | None = None) -> Verdicts:
 
 def verdicts_on(policy: Policy, pooled: Pooled, look: int | None = None) -> Verdicts:
     """The second half of `judge`, for callers that have pooled the rows already."""
+    verdicts = _in_one_step(policy, pooled, look)
+    if policy.first_step is None:
+        return verdicts
+    first = _in_one_step(policy.first_step, of_first_experts(policy, pooled), look)
+    return in_two_steps(policy, pooled, first, verdicts)
+
+
+def _in_one_step(policy: Policy, pooled: Pooled, look: int | None) -> Verdicts:
     rows = pooled.kept.rows
     count = pooled.kept.count
     present = pooled.present
@@ -49,7 +58,9 @@ def verdicts_on(policy: Policy, pooled: Pooled, look: int | None = None) -> Verd
     if look is not None:
         reason = _at_look(policy, pooled, combined, reason)
     reason[rows.sizes > policy.window.max_observations] = Reason.OVERFLOW
-    reason[claims.conflict] = Reason.CLAIM_CONFLICT
+    # A look by margin may be skipped where it cannot accept, so nothing else may rest on it.
+    by_margin = look is not None and policy.looks_by_margin
+    reason[claims.conflict] = Reason.NO_SUPPORT if by_margin else Reason.CLAIM_CONFLICT
     reason[holds_stale_rows(policy, rows, pooled.window)] = Reason.LATE
 
     # Sliding windows tell a change of person by the claim, so only that can keep one accepted.

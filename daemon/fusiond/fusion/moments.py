@@ -19,7 +19,7 @@ def of_one_moment(policy: Policy, rows: Rows) -> Bools | None:
 
     Rows are put in windows as they arrive, and each may be `max_age_seconds` old by then. An
     attempt keeps the rows that it would have had with no delay: those from its first capture on.
-    A sliding window is about the present, and so keeps its newest.
+    A sliding window is about the present, and so keeps its newest. Each of two steps is a moment.
     """
     if rows.age is None or rows.time is None or not len(rows.age):
         return None
@@ -30,9 +30,10 @@ def of_one_moment(policy: Policy, rows: Rows) -> Bools | None:
         captured = -captured
     window = np.arange(len(rows.sizes)).repeat(rows.sizes)
     evidence = _is_evidence(policy, rows)
-    first = np.full(len(rows.sizes), np.inf)
-    np.minimum.at(first, window[evidence], captured[evidence])
-    within: Bools = ~evidence | (captured - first[window] <= policy.window.seconds)
+    step = 2 * window + policy.later[rows.expert]
+    first = np.full(2 * len(rows.sizes), np.inf)
+    np.minimum.at(first, step[evidence], captured[evidence])
+    within: Bools = ~evidence | (captured - first[step] <= policy.window.seconds)
     return within
 
 
@@ -41,7 +42,7 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools) -> Bools | Non
 
     Otherwise a live person could stand there first, and then hold up a photograph. A stream vouches
     for the matcher that has most frames, since another's lone clip could widen the span. A lone
-    verdict may be on any matcher's take.
+    verdict may be on any matcher's take. Of two steps, it vouches for the first.
     """
     if "liveness" not in policy.roles or not policy.window.visits or rows.time is None:
         return None
@@ -50,8 +51,9 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools) -> Bools | Non
     cell = (rows.expert, window)
     count = np.zeros(shape, np.intp)
     np.add.at(count, cell, believed)
-    most = count[policy.has_role["matcher"]].max(0, initial=0)
-    frames = believed & policy.has_role["matcher"][rows.expert]
+    watched = policy.has_role["matcher"] & ~policy.later
+    most = count[watched].max(0, initial=0)
+    frames = believed & watched[rows.expert]
     captured = rows.captured
 
     def beside(chosen: Bools, slack: int) -> Bools:

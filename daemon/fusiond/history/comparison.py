@@ -8,7 +8,7 @@ from itertools import groupby
 import polars as pl
 
 from fusiond.columns.arrays import microseconds
-from fusiond.columns.decisions import Decisions
+from fusiond.columns.decisions import Decisions, Reason
 from fusiond.history.pieces import in_pieces
 from fusiond.tables.write import decisions_frame
 
@@ -41,9 +41,10 @@ def keyed_frame(decisions: Decisions) -> pl.DataFrame:
         window=decisions.window,
         instant=microseconds(decisions.time),
         start=microseconds(decisions.start),
+        asks=decisions.reason == Reason.STEP_UP,  # its window has a second decision
     )
 
 
 def stored_frame(decisions: Decisions) -> pl.DataFrame:
-    keys = ("attempt", "window", "instant", "start")
+    keys = ("attempt", "window", "instant", "start", "asks")
     return keyed_frame(decisions).select(*keys, was_id="id", was="outcome", was_reason="reason")

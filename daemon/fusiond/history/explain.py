@@ -16,9 +16,11 @@ from fusiond.columns.records import records
 from fusiond.engine.offline import rows_at
 from fusiond.errors import InputError
 from fusiond.fusion.combining import combine
+from fusiond.fusion.judge import verdicts_on
 from fusiond.fusion.pooling import Pooled, gate_and_calibrate, pool
 from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.fusion.search.arithmetic import arithmetic as search_arithmetic
+from fusiond.fusion.steps import OF_FIRST_STEP, of_first_experts
 from fusiond.history.archive import Archive
 from fusiond.history.lists import candidate_lists
 from fusiond.policy.schema import Policy
@@ -52,9 +54,16 @@ def explain(archive: Archive, id_: int) -> dict[str, Any]:
     found["observations"] = _rows(policy, batch, pooled, has_fate(fates, IGNORED))
     if policy.task.needs_lists:
         found["arithmetic"] = search_arithmetic(policy, pooled, look if look >= 0 else None)
+    elif policy.first_step and _is_on_first_step(policy, pooled):
+        found["arithmetic"] = _arithmetic(policy.first_step, of_first_experts(policy, pooled))
     else:
         found["arithmetic"] = _arithmetic(policy, pooled)
     return found
+
+
+def _is_on_first_step(policy: Policy, pooled: Pooled) -> bool:
+    """The stored reason may not say, as when a lock took its place."""
+    return verdicts_on(policy, pooled).reason[0] in OF_FIRST_STEP
 
 
 def _decision(archive: Archive, id_: int) -> Decisions:
@@ -98,7 +107,7 @@ def _entries(archive: Archive, decision: Decisions, policy: Policy) -> Iterator[
     start = float(decision.start[0])
     partition = int(decision.id[0]) % archive.partitions
     for entry in archive.entries(partition, start - _HALF_A_MICROSECOND):
-        if entry.now > start + policy.window.seconds:
+        if entry.now > start + policy.longest_window_seconds:
             break
         if len(entry.batch) and decision.window[0] in entry.windows:
             yield entry
@@ -109,7 +118,7 @@ def _rows(policy: Policy, batch: Batch, pooled: Pooled, theirs: Bools) -> list[d
     passed, values = gate_and_calibrate(policy, rows)
     fate = np.where(rows.scored, np.where(passed, "past the trained count", "gated"), "no opinion")
     fate[pooled.kept.index] = "pooled"
-    fate[theirs] = "somebody else's"
+    fate[theirs] = "of another step or person" if policy.second_step else "somebody else's"
     fate[policy.has_role["claim"][rows.expert]] = "claim"
     scaled = np.array([bool(policy.model and n in policy.model.scales) for n in policy.names])
     columns = batch.columns() | {

@@ -117,7 +117,7 @@ class _StoredDecisions:
     def __init__(self, archive: Archive, policy: Policy) -> None:
         window = policy.window
         self._on = "instant" if window.kind == "sliding" else "start"
-        self._length = round(window.seconds * 1e6)
+        self._length = round(policy.longest_window_seconds * 1e6)
         self._tolerance = round((window.hop_seconds or window.seconds) * 1e6 / 2)
         earliest = [self._times(frame).min() for frame in self._frames(archive)]
         self._earliest_unread = np.minimum.accumulate(earliest[::-1]).tolist()  # the next is last
@@ -140,11 +140,11 @@ class _StoredDecisions:
             self._earliest_unread.pop()
             parts.append(next(self._unread, self._held.clear()).filter(recent))
         self._held = pl.concat(parts)
-        stored = self._held.select("attempt", self._on, "was_id", "was", "was_reason")
+        stored = self._held.select("attempt", "asks", self._on, "was_id", "was", "was_reason")
         matched = frame.sort(self._on).join_asof(
             stored.sort(self._on),
             on=self._on,
-            by="attempt",
+            by=["attempt", "asks"],
             strategy="nearest",
             tolerance=self._tolerance,
             check_sortedness=False,

@@ -7,7 +7,7 @@ Public names, by module:
 - conversion: convert
 - factors: Factors
 - lockout: Lockout, in_force
-- model: Liveness, Look, Model, Scale, Stage
+- model: FirstStep, Liveness, Look, Model, Scale, Stage
 - model_file: ModelFile, read_model, write_model
 - pools: POOLS, pools_to_try, weighted_mean
 - profile: Profile

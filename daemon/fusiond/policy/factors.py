@@ -4,7 +4,7 @@ One strong matcher can carry a sum, and then a photograph alone would open the d
 factor, the evidence without it must pass a looser threshold of its own, which is called a guard.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated
 
 from msgspec import Meta
@@ -21,6 +21,9 @@ class Factors(Section, frozen=True):
     def check(self, matchers: Iterable[str]) -> None:
         named = sorted(name for factor in self.matchers for name in factor)
         require(named == sorted(matchers), "each matcher must be of one factor")
+
+    def are_several_in(self, matchers: Collection[str]) -> bool:
+        return sum(any(name in matchers for name in factor) for factor in self.matchers) > 1
 
     def without_each(self, present: Iterable[str]) -> list[tuple[str, ...]]:
         """The sets that must pass a guard, in a window with these matchers.

@@ -5,6 +5,7 @@
 3. `Liveness`, if there is any, can pull those down and never up.
 4. The window's frame counts pick a level, and the stage has a threshold for each level.
 5. With `Factors`, the experts that are left without each one must pass a guard, a stage of its own.
+6. With a `FirstStep`, some experts have a stage that may decide without the rest.
 
 Evidence has the shape (experts, windows, k), where k is 1 in verification and the number of classes
 in identification. Models are stored, so a new field must default to the behaviour without it.
@@ -119,6 +120,13 @@ class Look(Section, frozen=True):
     reject_below: Finite
 
 
+class FirstStep(Section, frozen=True):
+    """Between its stage's threshold and `reject_below`, the other matchers are asked for."""
+
+    stage: Stage
+    reject_below: Finite
+
+
 @dataclass(frozen=True, slots=True)
 class Scored:
     """A model's result for each window, and which stage gave it."""
@@ -151,24 +159,27 @@ class Model(Section, frozen=True, dict=True):
     confidence: _Share = 0.95
     factors: Factors | None = None
     guards: tuple[Stage, ...] = ()
+    first: FirstStep | None = None
 
     def check(self, experts: int, k: int) -> None:
         """Raise InputError unless it fits a policy of so many experts, with evidence of width k."""
         require(all(len(level) == experts for level in self.levels), "levels of the wrong size")
         require((np.diff(self.frames, axis=0) >= 0).all(), "levels must rise")
-        parts: list[Stage | Liveness] = [*self.stages, *self.guards]
+        stages = [*self.stages, *self.guards, *([self.first.stage] if self.first else [])]
+        parts: list[Stage | Liveness] = [*stages]
         if self.liveness:
             parts.append(self.liveness)
         for part in parts:
             known = all(e < experts and self.uses[e] for e in part.experts)
             require(part.experts and known, "a stage names an unknown expert")
             part.form.check(len(part.experts), k)
-        for stage in (*self.stages, *self.guards):
+        for stage in stages:
             sizes = {len(stage.thresholds), len(stage.stay_thresholds)}
             require(sizes <= {0, len(self.levels)}, "a stage needs a threshold for each level")
         at = [look.level for look in self.looks]
         require(_ascends([*at, len(self.levels)]), "looks out of order")
-        verifies = self.liveness or self.scales or at or self.factors
+        verifies = self.liveness or self.scales or at or self.factors or self.first
+        require(not (at and self.first), "a model of two steps has no looks")
         require(k == 1 or not verifies, "not an identification model")
 
     @cached_property

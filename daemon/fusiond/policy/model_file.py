@@ -25,6 +25,7 @@ _FREE = {
     "nobody",
     "visits",
     "early",
+    "step_up_seconds",
 }
 # A model has no use for these. Beside one, they would only mislead.
 _UNUSED = {"rule", "threshold", "stay_threshold", "expert_priors", "weight"}

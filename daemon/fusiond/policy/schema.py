@@ -86,6 +86,11 @@ class Window(Section, frozen=True):
     visits: bool | None = None
     # With None only a model's own looks are taken. For a search, the loader makes it true.
     early: bool | None = None
+    step_up_seconds: _Seconds = 120.0
+
+    @property
+    def can_step_up(self) -> bool:
+        return self.kind == "attempt" and self.visits is not False
 
     def __post_init__(self) -> None:
         if self.kind == "attempt":
@@ -234,6 +239,10 @@ class Policy(Section, frozen=True, dict=True):
         self.task.check_model(model, used)
         require(model.uses[self.fused].all(), "a matcher is not in the model")
         require(not model.uses[self.has_role["shadow"]].any(), "a shadow is in the model")
+        require(
+            not model.first or (self.window.can_step_up and self.later.any()),
+            "a model of two steps needs attempt windows with visits, and a matcher for each step",
+        )
         require(self.window.kind == "attempt" or not model.looks, "a sliding window has no looks")
 
     def _check_search_model(self, model: SearchModel) -> None:
@@ -323,6 +332,44 @@ class Policy(Section, frozen=True, dict=True):
         """
         optional = self.has_role["shadow"] | (self.has_role["claim"] & ~self.required)
         return optional if optional.all() else ~optional
+
+    @property
+    def first_matchers(self) -> tuple[int, ...]:
+        """Those that may decide alone, under a model of two steps."""
+        return self.model.first.stage.experts if self.model and self.model.first else ()
+
+    @cached_property
+    def later(self) -> Bools:
+        """The matchers that a step-up asks for."""
+        later = self.has_role["matcher"] & bool(self.first_matchers)
+        later[list(self.first_matchers)] = False
+        return later
+
+    @cached_property
+    def second_step(self) -> tuple[str, ...]:
+        """Their names."""
+        return tuple(self.names[place] for place in self.later.nonzero()[0])
+
+    @property
+    def longest_window_seconds(self) -> float:
+        """For how long after its first row a window can stay open."""
+        window = self.window
+        return 2 * window.seconds + window.step_up_seconds if self.second_step else window.seconds
+
+    @cached_property
+    def first_step(self) -> "Policy | None":
+        """The policy that judges the first experts alone. One factor can have no guard."""
+        model = self.model
+        if not model or not model.first:
+            return None
+        first = [self.names[place] for place in self.first_matchers]
+        factors = model.factors if model.factors and model.factors.are_several_in(first) else None
+        replace = msgspec.structs.replace
+        return replace(
+            self,
+            model=replace(model, stages=(model.first.stage,), first=None, factors=factors),
+            fusion=replace(self.fusion, min_experts=len(first)),
+        )
 
     @cached_property
     def calibrated(self) -> Bools:
@@ -427,6 +474,7 @@ class Policy(Section, frozen=True, dict=True):
         def shape(policy: Policy) -> object:
             experts = [(name, e.role, e.input, e.version) for name, e in policy.experts.items()]
             window = msgspec.structs.replace(policy.window, visits=None, early=None)
-            return experts, window, policy.task.name, policy.fusion.classes, policy.looks.tolist()
+            closing = policy.looks.tolist(), policy.second_step
+            return experts, window, policy.task.name, policy.fusion.classes, closing
 
         return shape(self) == shape(other)

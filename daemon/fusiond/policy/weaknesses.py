@@ -20,6 +20,8 @@ def weaknesses(policy: Policy) -> list[str]:
         found.append(
             f"the model lacks the guard against one stolen factor, such as a photograph: {cure}"
         )
+    if policy.first_step and policy.first_step.model and not policy.first_step.model.factors:
+        found.append("the model's first step accepts on one factor, which a thief may have")
     scales = policy.search_model.scales if policy.search_model else {}
     if not all(scale.rise_proof for scale in scales.values()):
         found.append(

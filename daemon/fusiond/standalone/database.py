@@ -68,7 +68,10 @@ _MIGRATIONS = [
     """,
     # Entries say who is at each door, which an earlier release could not read.
     # `ledger` holds blobs: see backend/ledger.py.
-    "CREATE TABLE ledger (id INTEGER PRIMARY KEY, body BLOB NOT NULL);",
+    """
+    CREATE TABLE ledger (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    ALTER TABLE lockouts ADD COLUMN step_up INTEGER NOT NULL DEFAULT 0;
+    """,
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 

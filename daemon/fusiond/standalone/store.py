@@ -241,7 +241,9 @@ class SqliteStore:
             stored_positions.drop(db, senders)
 
     def lockouts(self) -> dict[str, Failures]:
-        rows = self.query("SELECT claim, failures, time, route FROM lockouts ORDER BY time")
+        rows = self.query(
+            "SELECT claim, failures, time, route, step_up FROM lockouts ORDER BY time"
+        )
         return {key: Failures(*count) for key, *count in rows}
 
     def change_lockouts(self, changes: Changes) -> None:
@@ -347,4 +349,4 @@ def _write_lockouts(db: sqlite3.Connection, changes: Changes) -> None:
     raised = [(key, *count) for key, count in changes.items() if count]
     # In the table's own order, so that each page is visited once.
     raised.sort(key=itemgetter(0))
-    db.executemany("INSERT OR REPLACE INTO lockouts VALUES (?, ?, ?, ?)", raised)
+    db.executemany("INSERT OR REPLACE INTO lockouts VALUES (?, ?, ?, ?, ?)", raised)

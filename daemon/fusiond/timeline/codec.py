@@ -28,6 +28,7 @@ _WINDOW_STATE = {
     "due": "due",
     "last_outcome": "last_outcome",
     "presence": "presence",
+    "step": "step",
     # Only an earlier release wrote these.
     "ends": "ends",
     "claimed": "claimed",
@@ -231,6 +232,7 @@ def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decision
         route=record.get("route", DEFAULT_ROUTE),
         by_earlier_release="visit" not in columns,
         has_visits="visit" in columns and bool(policy.window.visits),
+        second_step=policy.second_step,
     )
     return Decisions(
         legend=legend,

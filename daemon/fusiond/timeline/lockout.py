@@ -4,6 +4,10 @@ Failures in a row are counted under a *key*: a claim's, or a door's for windows 
 policy says how long a key must wait after so many. A try inside that wait is rejected whatever its
 score, and does not lengthen the wait. An accept clears the count.
 
+A step-up is a failure from the moment it is asked for, or a guesser could leave any number of them
+open. Its second step is the same try: it neither waits nor counts, unless another failure has come
+in between.
+
 Only a claim is charged with a failure. A search's winner, or a name in its list, never asked to be
 let in, and a stranger who resembles them must not shut them out. But a winner who is waiting out a
 lockout is not accepted.
@@ -17,6 +21,7 @@ failure says if that is longer: being locked out at one door must not send a gue
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from hashlib import blake2b
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -40,6 +45,7 @@ class Failures(NamedTuple):
     in_a_row: int
     time: float  # of the last one
     route: str = DEFAULT_ROUTE  # of the last one
+    step_up: int = 0  # which window the last one was, if it was a step-up
 
 
 Changes = dict[str, Failures | None]
@@ -51,6 +57,7 @@ _NO_FAILURES = Failures(0, 0.0)
 _IS_ACCEPT = OUTCOME_OF == ACCEPT
 _IS_FAILURE = OUTCOME_OF == REJECT
 _IS_FAILURE[Reason.OVERFLOW] = True  # it had its early looks, unlike other undecided windows
+_IS_FAILURE[Reason.STEP_UP] = True
 _IS_FAILURE[Reason.LOCKED] = False
 
 
@@ -90,6 +97,15 @@ def tries(rule: Lockout | None, decisions: Decisions) -> Ints:
             accepted &= claimed
     rows: Ints = (charged | accepted).nonzero()[0]
     return rows
+
+
+def _window_digests(decisions: Decisions, rows: Ints) -> list[int]:
+    """Zeros with one step. A window's number alone is not unique in a cluster."""
+    if not decisions.legend.second_step:
+        return [0] * len(rows)
+    windows = zip(decisions.window[rows].tolist(), decisions.attempt[rows].tolist(), strict=True)
+    digests = (blake2b(f"{n} {attempt}".encode(), digest_size=7).digest() for n, attempt in windows)
+    return list(map(int.from_bytes, digests))
 
 
 def _wait_ends(count: Failures, rule: Lockout | None) -> float:
@@ -140,13 +156,15 @@ class Lockouts:
         own = self._routes.named(route)
         policy_prefix = own.prefix if own else ""
         refused = []
-        for row, claim, person, attempt, time, failed in zip(
+        for row, claim, person, attempt, time, failed, asks, window in zip(
             rows.tolist(),
             decisions.claim[rows].tolist(),
             people(decisions)[rows].tolist(),
             decisions.attempt[rows].tolist(),
             (decisions.time[rows] - wall_offset).round(6).tolist(),
             _IS_FAILURE[decisions.reason[rows]].tolist(),
+            (decisions.reason[rows] == Reason.STEP_UP).tolist(),
+            _window_digests(decisions, rows),
             strict=True,
         ):
             keys = []
@@ -158,7 +176,10 @@ class Lockouts:
             must_wait = False
             for key in keys:
                 count = (changes[key] or _NO_FAILURES) if key in changes else self._count(key)
-                if count.in_a_row:
+                is_counted = bool(window) and count.step_up == window
+                if is_counted and failed:
+                    continue
+                if count.in_a_row and not is_counted:
                     must_wait |= self._must_wait(count, rule, time)
                 if count.in_a_row or failed:
                     counts.append((key, count.in_a_row))
@@ -169,7 +190,8 @@ class Lockouts:
                 if key in self._spellings:
                     changes |= dict.fromkeys(self._spellings[key])
                 changes.pop(key, None)  # so that the changes stay in order of time
-                changes[key] = Failures(in_a_row + 1, time, route) if failed else None
+                step_up = window if asks else 0
+                changes[key] = Failures(in_a_row + 1, time, route, step_up) if failed else None
         if refused:
             decisions.reason[refused] = Reason.LOCKED_OUT
         return changes

@@ -59,7 +59,8 @@ class Locks:
         """In place. A claim's rejects change too, or they would tell a guesser how a try went."""
         if not self.since:
             return
-        claimed = decisions.claim.astype(bool) & (decisions.outcome != UNDECIDED)
+        telling = (decisions.outcome != UNDECIDED) | (decisions.reason == Reason.STEP_UP)
+        claimed = decisions.claim.astype(bool) & telling
         overruled = self._locked(decisions, claimed | (decisions.outcome == ACCEPT))
         decisions.reason[overruled] = Reason.LOCKED
 

@@ -12,21 +12,23 @@ has not seen. A flexible combiner makes few errors on its own training data.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from dataclasses import replace as changed
 
 import numpy as np
 from msgspec.structs import replace
 
 from fusiond.columns.arrays import Bools, Floats, Ints
-from fusiond.columns.batch import Batch
+from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import Decisions, Reason
 from fusiond.engine.offline import decide
 from fusiond.evaluation.labels import Labelled
-from fusiond.policy.model import Look, Model
+from fusiond.policy.model import FirstStep, Look, Model
 from fusiond.policy.rules import TIE
 from fusiond.policy.schema import Policy
 from fusiond.training.early import NEVER
 from fusiond.training.fitted import Fitted, assembled
-from fusiond.training.folds import FOLDS
+from fusiond.training.folds import FINAL, FOLDS
+from fusiond.training.thresholds import Head
 
 _LEAST_STEP = 0.01
 _BY_THRESHOLD = [Reason.ABOVE_THRESHOLD, Reason.BELOW_THRESHOLD, Reason.EARLY_ACCEPT]
@@ -38,6 +40,7 @@ class Bounds:
 
     thresholds: Floats  # stages by levels; NaN cannot accept
     looks: tuple[Look, ...] = ()
+    head: Head | None = None
 
     def raised(self, step: float) -> "Bounds":
         looks = []
@@ -47,11 +50,12 @@ class Bounds:
             settles = look.reject_below == look.accept_above
             reject_below = accept_above if settles else look.reject_below
             looks.append(Look(look.level, accept_above, reject_below))
-        return Bounds(self.thresholds + step, tuple(looks))
+        head = self.head and changed(self.head, thresholds=self.head.thresholds + step)
+        return Bounds(self.thresholds + step, tuple(looks), head)
 
     def without_early_rejects(self) -> "Bounds":
         looks = tuple(replace(look, reject_below=-NEVER) for look in self.looks)
-        return Bounds(self.thresholds, looks)
+        return Bounds(self.thresholds, looks, self.head and changed(self.head, reject_below=-NEVER))
 
 
 @dataclass(frozen=True)
@@ -70,24 +74,24 @@ class Criterion:
 def certified(bounds: Bounds, fits: Sequence[Fitted], batch: Batch, criterion: Criterion) -> Bounds:
     """The bounds, raised as far as the engine's decisions on the training batch demand."""
     data = fits[0].data
-    served = assembled(fits)
-    by_fold = [assembled(fits, fold) for fold in range(FOLDS)]
+    policies = {fold: assembled(fits, fold) for fold in (FINAL, *range(FOLDS))}
 
-    def margins(policy: Policy, tried: Bounds, some: Bools) -> Floats:
+    def margins(fold: int, tried: Bounds, some: Bools) -> Floats:
         # Early rejects earn no credit, since a live window may miss its looks.
-        policy = criterion.bounded(policy, tried.without_early_rejects())
+        tried = tried.without_early_rejects()
+        policy = with_first_step(criterion.bounded(policies[fold], tried), tried.head, fold)
         decisions = decisions_on(policy, batch, data.windows, some)
         judged = np.isin(decisions.reason, _BY_THRESHOLD)
         return np.where(judged, criterion.margins(decisions, data.label[some]), -np.inf)
 
     def excess(tried: Bounds) -> float:
         seen = np.full(len(data.label), -np.inf)
-        seen[data.known] = margins(served, tried, data.known)
+        seen[data.known] = margins(FINAL, tried, data.known)
         unseen = np.full(len(data.label), -np.inf)
-        for fold, policy in enumerate(by_fold):
+        for fold in range(FOLDS):
             some = data.known & data.folds.judged_by(fold)
             if some.any():
-                unseen[some] = margins(policy, tried, some)
+                unseen[some] = margins(fold, tried, some)
         return float(np.max([criterion.ceiling(seen), criterion.ceiling(unseen)]))
 
     # A window that a raised look no longer takes may pass a later one, so one round is not always
@@ -108,6 +112,8 @@ def decisions_on(policy: Policy, batch: Batch, windows: Labelled, some: Bools) -
 
     The policy must cut the same windows, though it may decide them sooner.
     """
+    if policy.second_step and batch.time is not None:
+        return _with_both_steps_at_once(policy, batch, windows, some)
     wanted = np.zeros(len(batch.attempt.names), bool)
     wanted[windows.attempt[some]] = True
     decisions = decide(policy, batch[wanted[batch.attempt.codes]])
@@ -119,8 +125,28 @@ def decisions_on(policy: Policy, batch: Batch, windows: Labelled, some: Bools) -
     return decisions[place[some[among]]]
 
 
+def _with_both_steps_at_once(
+    policy: Policy, batch: Batch, windows: Labelled, some: Bools
+) -> Decisions:
+    """Run in time, a first step would end a window, and leave the rest of its rows to another."""
+    sizes = windows.rows.sizes
+    rows = batch[np.arange(len(batch))[windows.index][some.repeat(sizes)]]
+    numbers = np.arange(some.sum(), dtype=np.int32)
+    attempt = Coded(list(map(str, numbers.tolist())), numbers.repeat(sizes[some]))
+    decisions = decide(policy, changed(rows, attempt=attempt, time=None, age=None, end=None))
+    return decisions[decisions.window.argsort()]
+
+
 def stored(thresholds: Floats) -> tuple[float | None, ...]:
     return tuple(None if np.isnan(value) else value for value in thresholds.tolist())
+
+
+def with_first_step(policy: Policy, head: Head | None, fold: int = FINAL) -> Policy:
+    if head is None:
+        return policy
+    assert policy.model
+    stage = replace(head.fitted.model(fold).stages[0], thresholds=stored(head.thresholds))
+    return replace(policy, model=replace(policy.model, first=FirstStep(stage, head.reject_below)))
 
 
 def with_thresholds(model: Model, accept: Floats, stay: Floats | None = None) -> Model:

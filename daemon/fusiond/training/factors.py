@@ -64,7 +64,9 @@ def notes_on_factors(
             f"With {choice} there is no guard against a stolen factor: a member's photograph or "
             "recording alone may be accepted."
         ]
-    names = ", ".join(" with ".join(factor) for factor in factors.matchers)
+    first = {policy.names[place] for place in policy.first_matchers}
+    guarded_factors = [own for own in factors.matchers if not (first and first <= set(own))]
+    names = ", ".join(" with ".join(factor) for factor in guarded_factors)
     cost = float(unguarded.mean() - guarded.mean())
     return [
         f"Somebody who has one factor of a member's ({names}) is accepted at most "

@@ -23,16 +23,26 @@ def with_guards(policy: Policy, factors: Factors | None, fits: list[Fitted]) -> 
     model = replace(policy.model, factors=factors)
     if factors is None or factors.stolen_far is None:
         return replace(policy, model=model)
-    promise = Promise(factors.stolen_far, model.confidence)
+    promise = Promise(_rate_of_each(policy, factors, factors.stolen_far), model.confidence)
     fit_of = {fitted.experts: fitted for fitted in fits}
     guards = {}
-    for fitted in fits:
-        for names in factors.without_each(policy.names[e] for e in fitted.experts):
+    for experts in (*fit_of, policy.first_matchers):
+        for names in factors.without_each(policy.names[e] for e in experts):
             others = tuple(map(policy.names.index, names))
             if others and others not in guards:
-                own = fit_of.get(others) or Fitted(fitted.data, fitted.recipe, others)
+                own = fit_of.get(others) or Fitted(fits[0].data, fits[0].recipe, others)
                 guards[others] = _guard(own, promise, model.looks)
     return replace(policy, model=replace(model, guards=tuple(guards.values())))
+
+
+def _rate_of_each(policy: Policy, factors: Factors, stolen_far: float) -> float:
+    """Two steps are two chances. At a first step without their factor, a thief is an impostor."""
+    if not policy.second_step:
+        return stolen_far
+    if factors.are_several_in([policy.names[place] for place in policy.first_matchers]):
+        return stolen_far / 2
+    assert policy.model
+    return max(stolen_far - (policy.model.far or 0.0), stolen_far / 2)
 
 
 def _guard(fitted: Fitted, promise: Promise, looks: tuple[Look, ...]) -> Stage:

@@ -25,6 +25,7 @@ class Options:
     liveness: tuple[str, ...] = ()
     shadows: tuple[str, ...] = ()
     early: bool = False
+    first: tuple[str, ...] = ()  # the experts of the first of two steps
     steady: bool = False  # in a search: the conditions will never be better than in the table
     combiner: str | None = None
     pool: str | None = None

@@ -1,6 +1,7 @@
 """In verification: a threshold for each level of one set of matchers."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -47,19 +48,35 @@ class Promise:
         return bound
 
 
-def thresholds_of(fitted: Fitted, promise: Promise, looks: tuple[Look, ...] = ()) -> Floats:
+@dataclass(frozen=True)
+class Head:
+    """The first of two steps, as training has it."""
+
+    fitted: Fitted
+    thresholds: Floats  # by level
+    reject_below: float
+
+
+def thresholds_of(
+    fitted: Fitted, promise: Promise, looks: tuple[Look, ...] = (), head: Head | None = None
+) -> Floats:
     """NaN for a level that too few windows reach."""
     data = fitted.data
     found = np.full(len(data.model.levels), EVEN_EVIDENCE)
     for level in range(len(found)):
         windows = (data.having(fitted.experts, level) & (data.label != GENUINE)).nonzero()[0]
         # Held-out ratios are honest, but come from other fits. So the final fit has to pass too.
-        for logits in (fitted.held_out, fitted.final):
+        for fit in (Fitted.held_out, Fitted.final):
+            logits = partial(fit, fitted)
             # Early rejects earn no credit, since a live window may miss its looks.
             taken = np.zeros(len(windows), bool)
             for look in looks:
                 if look.level <= level:
                     taken |= exceeds(logits(windows, look.level)[:, 0], look.accept_above)
+            if head:
+                alone = fit(head.fitted, windows, level)[:, 0]
+                has_first = data.having(head.fitted.experts, level)[windows]
+                taken |= has_first & exceeds(alone, head.thresholds[level])
             bound = promise.ceiling(data, windows, logits(windows, level)[:, 0], taken)
             found[level] = np.maximum(found[level], bound)
     return found

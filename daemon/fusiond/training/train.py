@@ -13,6 +13,7 @@ from fusiond.training.options import Options
 from fusiond.training.provenance import with_provenance
 from fusiond.training.selection import Progress
 from fusiond.training.tasks import TRAINERS
+from fusiond.training.tasks.verification import VerificationTrainer
 from fusiond.training.trained import Trained
 
 
@@ -23,6 +24,8 @@ def train(
     trainer = next(trainer for trainer in TRAINERS if trainer.suits(table, settings))
     if options.steady and table.batch.gallery is None:
         raise InputError("--steady is for a table of candidates")
+    if options.first and not isinstance(trainer, VerificationTrainer):
+        raise InputError("--first is for verification")
     # One thread is quicker on arrays this narrow, and rounds the same on every run.
     with threadpool_limits(1):
         trained = trainer.train(table, settings, options, progress)

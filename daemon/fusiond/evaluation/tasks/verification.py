@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from fusiond.columns.arrays import Floats, Ints
+from fusiond.columns.decisions import ACCEPT, Reason
 from fusiond.errors import InputError
 from fusiond.evaluation import plots
 from fusiond.evaluation.measures import CLEAR_LEAN, Curve, strongest_lean
@@ -28,6 +29,7 @@ from fusiond.evaluation.truth import (
     verification_labels,
 )
 from fusiond.fusion.pooling import Pooled
+from fusiond.fusion.steps import OF_FIRST_STEP
 from fusiond.policy.rules import exceeds
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
@@ -71,6 +73,8 @@ class VerificationEvaluator(Evaluator):
         }
         if run.policy.window.kind == "sliding":
             figures["sessions"] = sessions_of(run.table, run.policy, run.windows)
+        if run.policy.second_step:
+            figures["steps"] = _steps(run.windows)
         return figures
 
     def people(self, windows: Labelled) -> Figures:
@@ -138,6 +142,20 @@ class VerificationEvaluator(Evaluator):
         if evaluation.figures["worth"]:
             yield "Each expert's worth", partial(plots.worth, evaluation.figures["worth"], "EER")
         yield from map(scores, experts)
+
+
+def _steps(windows: Labelled) -> Figures:
+    """The shares of the genuine windows that are accepted, and refused, at each step."""
+    members = windows.decisions[windows.label == GENUINE]
+    at_first = np.isin(members.reason, OF_FIRST_STEP) | (members.reason == Reason.ABANDONED)
+    accepted = members.outcome == ACCEPT
+    return {
+        step: {
+            "accepted": float((own & accepted).mean()),
+            "refused": float((own & ~accepted).mean()),
+        }
+        for step, own in (("first", at_first), ("second", ~at_first))
+    }
 
 
 def _lean(scores: Floats, label: Ints) -> float:

@@ -31,6 +31,12 @@ def text_tables(figures: Figures) -> Iterator[TextTable]:
         yield TextTable.of("Thresholds in each expert's own units, on this table alone", rows)
     if figures.get("groups"):
         yield by_group("By group", figures, _group)
+    if "steps" in figures:
+        steps = [
+            (step, {name: percent(share) for name, share in shares.items()})
+            for step, shares in figures["steps"].items()
+        ]
+        yield TextTable.of("Members, by the step at which they finish", steps)
     if "sessions" in figures:
         yield _sessions(figures["sessions"])
 

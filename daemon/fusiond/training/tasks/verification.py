@@ -25,7 +25,14 @@ from fusiond.policy.tasks import VERIFICATION
 from fusiond.tables.table import Table
 from fusiond.training import checks, gating
 from fusiond.training.ceiling import FEWEST_PEOPLE, attempts_needed, effective_headcount, headcount
-from fusiond.training.certify import Bounds, Criterion, certified, decisions_on, with_thresholds
+from fusiond.training.certify import (
+    Bounds,
+    Criterion,
+    certified,
+    decisions_on,
+    with_first_step,
+    with_thresholds,
+)
 from fusiond.training.early import early_looks
 from fusiond.training.factors import (
     check_guard_is_of_use,
@@ -33,6 +40,7 @@ from fusiond.training.factors import (
     factors_asked_for,
     notes_on_factors,
 )
+from fusiond.training.first_step import first_experts, first_step, notes_on_steps
 from fusiond.training.fitted import Fitted, assembled
 from fusiond.training.folds import Folds
 from fusiond.training.guards import with_guards
@@ -48,7 +56,7 @@ from fusiond.training.tasks.base import Trainer
 from fusiond.training.tasks.verification_notes import notes_on
 from fusiond.training.thresholds import Promise, thresholds_of
 from fusiond.training.trained import Listing, Trained
-from fusiond.training.training_set import TrainingSet
+from fusiond.training.training_set import ExpertSet, TrainingSet
 
 _FEWEST_ATTEMPTS = 8  # of each label
 _FEWEST_TO_DEAL = 8  # people; with fewer, folds are made of attempts
@@ -70,6 +78,7 @@ class VerificationTrainer(Trainer):
         has_attacks = bool((row_labels(table, Policy({"any": Expert()})) == ATTACK).any())
         policy = starting_policy(table, settings, options, calibrates=True, has_attacks=has_attacks)
         factors = factors_asked_for(policy, options)
+        first = first_experts(policy, options)
         table = table.fitted_to(policy)
         windows = labelled(table, policy)
         _check_labels(policy, windows, promise, factors)
@@ -87,17 +96,19 @@ class VerificationTrainer(Trainer):
         needed = _labels_needed(policy)
         sets = data.expert_sets(lambda labels: np.bincount(labels, minlength=3)[needed].min() >= 2)
         selection = select(data, sets, settings, options, progress)
-        policy = _with_bounds(selection.fits, table, promise, options, progress)
+        policy = _with_bounds(selection.fits, first, table, promise, options, progress)
 
-        def outcomes(tried: Policy) -> Ints:
-            return decisions_on(tried, table.batch, windows, data.label == GENUINE).outcome
+        def for_members(tried: Policy) -> Decisions:
+            return decisions_on(tried, table.batch, windows, data.label == GENUINE)
 
-        outcome = outcomes(policy)
-        unguarded = outcome == ACCEPT
-        checks.check_can_accept(unguarded, outcome != UNDECIDED, promise.far)
+        members = for_members(policy)
+        unguarded = members.outcome == ACCEPT
+        checks.check_can_accept(unguarded, members.outcome != UNDECIDED, promise.far)
         progress("guarding each factor")
         policy = with_guards(policy, factors, selection.fits)
-        guarded = outcomes(policy) == ACCEPT if factors else unguarded
+        if factors:
+            members = for_members(policy)
+        guarded = members.outcome == ACCEPT
         check_guard_is_of_use(factors, unguarded, guarded)
         return Trained(
             model_file(policy, table, settings),
@@ -107,6 +118,7 @@ class VerificationTrainer(Trainer):
             ],
             [
                 *notes_on(policy, data),
+                *notes_on_steps(policy, factors, members.reason),
                 *notes_on_factors(policy, factors, unguarded, guarded),
                 *stand_in_notes,
                 *common_notes(selection),
@@ -211,11 +223,16 @@ def _training_set(policy: Policy, windows: Labelled, promise: Promise) -> Traini
 
 
 def _with_bounds(
-    fits: list[Fitted], table: Table, promise: Promise, options: Options, progress: Progress
+    fits: list[Fitted],
+    first: ExpertSet,
+    table: Table,
+    promise: Promise,
+    options: Options,
+    progress: Progress,
 ) -> Policy:
     """The finished policy."""
     data = fits[0].data
-    bounds = _safe_bounds(fits, table, promise, options.early, progress)
+    bounds = _safe_bounds(fits, table, promise, options.early, progress, first)
     stay = None
     if options.stay_far:
         looser = Promise(options.stay_far, promise.confidence)
@@ -225,7 +242,7 @@ def _with_bounds(
     assert policy.model
     model = with_thresholds(policy.model, bounds.thresholds, stay)
     model = replace(model, looks=bounds.looks, far=promise.far, confidence=promise.confidence)
-    return replace(policy, model=model)
+    return with_first_step(replace(policy, model=model), bounds.head)
 
 
 def _staying(
@@ -242,11 +259,20 @@ def _staying(
 
 
 def _safe_bounds(
-    fits: list[Fitted], table: Table, promise: Promise, early: bool, progress: Progress
+    fits: list[Fitted],
+    table: Table,
+    promise: Promise,
+    early: bool,
+    progress: Progress,
+    first: ExpertSet = (),
 ) -> Bounds:
     data = fits[0].data
     matchers = data.policy.has_role["matcher"].sum()
     looks: tuple[Look, ...] = ()
+    head = None
+    if first:
+        progress("sharing the rate between the steps")
+        head = first_step(first, fits, promise)
     thresholds = []
     for number, fitted in enumerate(fits, 1):
         progress(f"setting thresholds, {number} of {len(fits)}")
@@ -255,7 +281,7 @@ def _safe_bounds(
             looks = early_looks(fitted, promise)
             thresholds.append(thresholds_of(fitted, promise, looks))
         else:
-            thresholds.append(thresholds_of(fitted, promise))
+            thresholds.append(thresholds_of(fitted, promise, head=head))
 
     progress("certifying")
     known = data.known.nonzero()[0]
@@ -267,7 +293,7 @@ def _safe_bounds(
         return replace(policy, model=replace(model, looks=bounds.looks))
 
     criterion = Criterion(bounded, _margins, lambda all_: promise.ceiling(data, known, all_[known]))
-    return certified(Bounds(np.array(thresholds), looks), fits, table.batch, criterion)
+    return certified(Bounds(np.array(thresholds), looks, head), fits, table.batch, criterion)
 
 
 def _margins(decisions: Decisions, label: Ints) -> Floats:
