@@ -139,6 +139,7 @@ MAX_DOOR_LEVELS = 4  # in a topic, since brokers limit its depth
 MAX_ACCEPTS_UNDER_WAY = 64  # to a webhook, each in a thread
 MAX_REMEMBERED_VISITS = 10_000  # so that each stranger is reported once
 MAX_REMEMBERED_DOORS = 500
+MAX_DOORS_ASKED_ABOUT = 2000  # in one `silent` request
 MAX_FRIGATE_MESSAGE_BYTES = 64 << 10
 MAX_FRIGATE_TRACKS = 10_000
 

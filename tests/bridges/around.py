@@ -11,6 +11,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import jinja2
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from rig import eventually, free_ports, program
@@ -141,7 +142,19 @@ class Subscriber:
         return eventually(arrived, 20)
 
     def doors(self):
-        return [json.loads(message.payload)["name"] for message in self.on("/config")]
+        events = (m for m in self.on("/config") if "/event/" in m.topic and m.payload)
+        return [json.loads(message.payload)["name"] for message in events]
+
+    def shown(self, name):
+        """An entity's state, as Home Assistant works it out from the announcement."""
+        for message in self.on("/config"):
+            entity = json.loads(message.payload)
+            if entity["name"] == name and (states := self.on(entity["state_topic"])):
+                template = jinja2.Template(entity["value_template"])
+                state = template.render(value_json=json.loads(states[-1].payload))
+                switch = {entity.get("payload_on"): "on", entity.get("payload_off"): "off"}
+                return switch.get(state, state)
+        return None
 
 
 class Receiver(ThreadingHTTPServer):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from bridges.around import POLICY, Mosquitto, Subscriber, bridge, certificate, decide
-from commands import needs, run
+from commands import needs, refusal, run
 from fusiond_client.testing import ThrowawayDaemon
 from rig import eventually, free_ports
 
@@ -42,7 +42,7 @@ def test_decisions_doors_and_availability_appear(daemon, broker):
             for message in heard.on("/decision")
         ] == [("fusiond/site/front/decision", "accept"), ("fusiond/lab/decision", "reject")]
         assert heard.doors() == ["lab", "site/front"]
-        announced = json.loads(heard.on("/config")[1].payload)
+        announced = json.loads(heard.on("/config")[3].payload)
         assert announced["state_topic"] == "fusiond/site/front/decision"
 
         heard.client.publish("homeassistant/status", "online")
@@ -63,6 +63,38 @@ def test_decisions_doors_and_availability_appear(daemon, broker):
         assert "ann" not in process.log.read_text().split()
 
 
+def test_a_door_shows_its_sensors_and_who_was_last_seen_until_it_is_removed(daemon, broker):
+    with (
+        Subscriber(broker) as heard,
+        daemon.expert("face") as face,
+        bridge(daemon, "mqtt", broker.url, "--door", "lab") as process,
+    ):
+        eventually(lambda: heard.shown("lab sensors") == "on", 30)
+        face.publish("lab/1", 0.9, claim="ann", end=True)
+        eventually(lambda: heard.shown("lab last seen") == "ann")
+        face.publish("lab/2", 0.1, claim="bo", end=True)
+        eventually(lambda: heard.shown("lab last seen") == "not recognised")
+        face.publish("shed/1", 0.9, claim="ann", end=True)
+        eventually(lambda: heard.shown("shed last seen") == "ann")
+    command = process.command[3:]
+    assert "announced again" in refusal(*command, "--remove-door", "lab")
+    run(*command, "--remove-door", "shed")
+    with Subscriber(broker) as newcomer, process:
+        newcomer.wait_until("online")
+        assert set(newcomer.doors()) == {"lab"}
+        assert not any(b"shed" in m.payload or "shed" in m.topic for m in newcomer.messages)
+        assert newcomer.on("/last_seen") == []
+
+
+@pytest.mark.parametrize("kind", [["mqtt"], ["frigate", "--gallery", 1]], ids=["mqtt", "frigate"])
+def test_sigterm_stops_a_bridge_that_waits_for_its_broker(daemon, kind):
+    (port,) = free_ports(1)
+    with bridge(daemon, *kind, f"mqtt://127.0.0.1:{port}") as process:
+        process.said("cannot use the broker")
+        process.process.terminate()
+        assert process.process.wait(30) == 0
+
+
 def test_odd_ids_keep_to_topics_of_their_own(daemon, broker):
     doors = ["#", "+", "a/+", "%2B", "$SYS", "", "/" * 250, "a\x00b", "\uffff", "status", "tür 1"]
     with Subscriber(broker) as heard, bridge(daemon, "mqtt", broker.url) as process:
@@ -71,7 +103,7 @@ def test_odd_ids_keep_to_topics_of_their_own(daemon, broker):
             decide(daemon, f"{door}/1")
         assert heard.attempts_up_to("tür 1/1") == [f"{door}/1" for door in doors]
         assert len({message.topic for message in heard.on("/decision")}) == len(doors)
-        eventually(lambda: len({message.topic for message in heard.on("/config")}) == len(doors))
+        eventually(lambda: len({sent.topic for sent in heard.on("/config")}) == 3 * len(doors))
         assert "lost the broker" not in process.log.read_text()
 
 

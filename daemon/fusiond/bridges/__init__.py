@@ -10,9 +10,10 @@ Each is an ordinary client, with a key of its own.
 Public names, by module:
 
 - address: HTTP, MQTT, Security, parse_address, read_secret
-- broker: Broker
+- broker: Broker, Connection
 - doors: Doors, configured_doors
 - frigate: Tracks, forward, log_refusal, sightings
+- home_assistant: HomeAssistant, remove_door
 - mqtt: MqttOutlet
 - relay: Outlet, Relay
 - strangers: Strangers

@@ -119,11 +119,12 @@ class Connection:
         self._wait(lambda: mid in self._answers, seconds)
         return self._answers.pop(mid)
 
-    def publish(self, topic: str, payload: bytes | str, *, retain: bool = False) -> None:
-        """At least once (QoS 1)."""
+    def publish(self, topic: str, payload: bytes | str, *, retain: bool = False) -> bool:
+        """At least once (QoS 1). Returns whether the broker took it."""
         answer = self._answer(self._client.publish(topic, payload, qos=1, retain=retain).mid)
         if answer.is_failure:
             log.warning("the broker refused a message: %s", answer)
+        return not answer.is_failure
 
     def publish_once(self, topic: str, payload: bytes, seconds: float) -> None:
         """At most once (QoS 0), and only within this time.

@@ -36,21 +36,31 @@ class Doors:
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys(self._given + self._seen))
 
+    def __contains__(self, door: str) -> bool:
+        return door in self._given or door in self._seen
+
     def learn(self, door: str) -> bool:
         """Whether it is new, and so is to be announced."""
-        if door in self._given or door in self._seen:
+        if door in self:
             return False
         if len(self._seen) >= MAX_REMEMBERED_DOORS:
             log.warning("no more doors are announced: do attempt ids have the form DOOR/VISIT?")
             return False
         self._seen.append(door)
-        draft = self._path.with_suffix(".new")
         try:
-            draft.write_text(json.dumps({"version": _FORMAT_VERSION, "doors": self._seen}))
-            draft.replace(self._path)
+            self._save()
         except OSError as error:
             log.warning("a new door cannot be remembered: %s", error)
         return True
+
+    def forget(self, door: str) -> None:
+        self._seen = [other for other in self._seen if other != door]
+        self._save()
+
+    def _save(self) -> None:
+        draft = self._path.with_suffix(".new")
+        draft.write_text(json.dumps({"version": _FORMAT_VERSION, "doors": self._seen}))
+        draft.replace(self._path)
 
     def _load(self) -> list[str]:
         try:

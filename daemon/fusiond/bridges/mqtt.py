@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fusiond.bridges.broker import Broker, Connection, abandon, connect
-from fusiond.bridges.doors import Doors
+from fusiond.bridges.home_assistant import HomeAssistant
 from fusiond.bridges.relay import Message
 from fusiond.bridges.topics import OFFLINE, ONLINE, Topics
 
@@ -45,13 +45,14 @@ class MqttOutlet:
 
     takes_several_accepts = False
 
-    def __init__(self, broker: Broker, topics: Topics, doors: Doors) -> None:
+    def __init__(
+        self, broker: Broker, topics: Topics, home_assistant: HomeAssistant | None
+    ) -> None:
         self._topics = topics
-        self._doors = doors
+        self._home_assistant = home_assistant
         self._accepts = _Line(replace(broker, client_id=broker.client_id + "a"))
         self._others = _Line(broker, will=(topics.availability, OFFLINE))
         self._availability = OFFLINE
-        self._new_door: str | None = None
         self._greeted: Connection | None = None
         self._said: str | None = None  # on the availability topic, over that connection
 
@@ -72,10 +73,12 @@ class MqttOutlet:
             log.warning("an accept may not have reached the broker, and is not sent again")
             self._accepts.abandon(connection, error)
 
-    def tend(self, daemon_answers: bool, door: str | None) -> None:
+    def tend(self, daemon_answers: bool, message: Message | None) -> None:
         self._availability = ONLINE if daemon_answers else OFFLINE
-        if door is not None and self._topics.discovery and self._doors.learn(door):
-            self._new_door = door
+        if self._home_assistant and message:
+            self._home_assistant.note(message)
+        if self._home_assistant and daemon_answers:
+            self._home_assistant.check_sensors()
         self._others.after(self._bring_up_to_date)
 
     def send(self, message: Message) -> None:
@@ -92,18 +95,10 @@ class MqttOutlet:
     def _bring_up_to_date(self, connection: Connection) -> None:
         is_new = connection is not self._greeted
         self._greeted = connection
-        self._announce(connection, is_new)
+        if self._home_assistant:
+            self._home_assistant.tell(connection, is_new)
+        else:
+            connection.receive(0)  # which keeps it alive
         if is_new or self._availability != self._said:
             connection.publish(self._topics.availability, self._availability, retain=True)
             self._said = self._availability
-
-    def _announce(self, connection: Connection, is_new: bool) -> None:
-        if is_new and self._topics.discovery:
-            connection.subscribe(self._topics.home_assistant_status)
-        home_assistant_started = ONLINE.encode() in connection.receive(0)
-        if not self._topics.discovery:
-            return
-        for door in self._doors:
-            if is_new or home_assistant_started or door == self._new_door:
-                connection.publish(*self._topics.announcement(door), retain=True)
-        self._new_door = None

@@ -72,8 +72,8 @@ class Outlet(Protocol):
     def send_accept(self, message: Message) -> None:
         """Returns when it is delivered, or given up."""
 
-    def tend(self, daemon_answers: bool, door: str | None) -> None:
-        """The same for the other line, which has just read a decision at this door."""
+    def tend(self, daemon_answers: bool, message: Message | None) -> None:
+        """The same for the other line, which has just read this, accept or not."""
 
     def send(self, message: Message) -> None: ...
 
@@ -193,7 +193,7 @@ class Relay:
                     strangers.when_caught_up() if decision is None else strangers.add(decision)
                 )
                 for message in map(self._message, reports):
-                    self._outlet.tend(daemon_answers, message.door)
+                    self._outlet.tend(daemon_answers, message)
                     if message.is_accept:
                         self._accepts.wait_for(message.decision)
                     else:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import get_args
 from urllib.parse import quote
@@ -39,12 +40,11 @@ def _escaped(door: str) -> str:
 @dataclass(frozen=True)
 class Topics:
     base: str = "fusiond"
-    discovery: str | None = "homeassistant"  # None to announce no doors
+    discovery: str = "homeassistant"
 
     def __post_init__(self) -> None:
         checked_topic(self.base)
-        if self.discovery is not None:
-            checked_topic(self.discovery)
+        checked_topic(self.discovery)
 
     @property
     def availability(self) -> str:
@@ -57,21 +57,51 @@ class Topics:
     def decisions(self, door: str) -> str:
         return f"{self.base}/{_escaped(door)}/decision"
 
-    def announcement(self, door: str) -> tuple[str, str]:
-        """The topic and payload that make Home Assistant create an event entity for a door."""
-        entity = f"fusiond_{_digest(self.decisions(door))}"
+    def last_seen(self, door: str) -> str:
+        return f"{self.base}/{_escaped(door)}/last_seen"
+
+    def sensors(self, door: str) -> str:
+        return f"{self.base}/{_escaped(door)}/sensors"
+
+    def announcements(self, door: str) -> dict[str, str]:
+        """By topic, the payloads that make Home Assistant create a door's entities."""
+        name = door or "/"
+        event = {"name": name, "event_types": get_args(Outcome)}
+        last_seen = {
+            "name": f"{name} last seen",
+            "value_template": "{{ value_json.person or 'not recognised' }}",
+            "json_attributes_topic": self.last_seen(door),
+        }
+        sensors = {
+            "name": f"{name} sensors",
+            "device_class": "connectivity",
+            # A null is rendered as None, which Home Assistant shows as unknown.
+            "value_template": "{{ value_json.alive }}",
+            "payload_on": "True",
+            "payload_off": "False",
+            "json_attributes_topic": self.sensors(door),
+        }
+        return dict(
+            [
+                self._announcement("event", self.decisions(door), event),
+                self._announcement("sensor", self.last_seen(door), last_seen),
+                self._announcement("binary_sensor", self.sensors(door), sensors),
+            ]
+        )
+
+    def _announcement(self, kind: str, topic: str, own: Mapping[str, object]) -> tuple[str, str]:
+        entity = f"fusiond_{_digest(topic)}"
         settings = {
-            "name": door or "/",
+            **own,
             "unique_id": entity,
-            "state_topic": self.decisions(door),
-            "event_types": get_args(Outcome),
+            "state_topic": topic,
             "availability_topic": self.availability,
             "payload_available": ONLINE,
             "payload_not_available": OFFLINE,
             "device": {"identifiers": [f"fusiond_{_digest(self.base)}"], "name": self.base},
             "origin": {"name": "fusiond"},
         }
-        return f"{self.discovery}/event/{entity}/config", json.dumps(settings)
+        return f"{self.discovery}/{kind}/{entity}/config", json.dumps(settings)
 
 
 def _digest(text: str) -> str:

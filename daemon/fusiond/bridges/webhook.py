@@ -69,7 +69,7 @@ class WebhookOutlet:
     def tend_accepts(self) -> None:
         """There is no connection to look after."""
 
-    def tend(self, daemon_answers: bool, door: str | None) -> None:
+    def tend(self, daemon_answers: bool, message: Message | None) -> None:
         """Nor is there for the other line."""
 
     def send_accept(self, message: Message) -> None:

@@ -4,7 +4,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,13 +15,15 @@ import click
 from fusiond.cli.options import FILE, FOLDER, connection_options, endpoint_of, stranger_option
 from fusiond.errors import InputError
 from fusiond.state_folder import FolderInUseError, locked
-from fusiond_client import Expert, Reader
+from fusiond_client import Expert, Reader, request
 from fusiond_client.wire import default_state_dir
 
 if TYPE_CHECKING:
     from fusiond.bridges.address import Security
     from fusiond.bridges.broker import Broker
+    from fusiond.bridges.doors import Doors
     from fusiond.bridges.relay import Outlet
+    from fusiond.bridges.topics import Topics
 
 
 @click.group("bridge")
@@ -114,6 +116,7 @@ def _end_options(bridge: Callable[..., None]) -> Callable[..., None]:
 @click.option("--topic", default="fusiond", show_default=True, help="The start of each topic.")
 @click.option("--discovery-topic", default="homeassistant", show_default=True)
 @click.option("--no-discovery", is_flag=True, help="Announce no doors to Home Assistant.")
+@click.option("--remove-door", metavar="NAME", help="Take a door out of Home Assistant, and exit.")
 def mqtt(
     ends: _Ends,
     prefix: str,
@@ -123,19 +126,47 @@ def mqtt(
     given_doors: tuple[str, ...],
     discovery_topic: str,
     no_discovery: bool,
+    remove_door: str | None,
 ) -> None:
     """Publish each decision on fusiond/DOOR/decision. URL is mqtts://[USER@]HOST[:PORT]."""
     broker = _broker(ends, purpose=topic)
 
     from fusiond.bridges.doors import Doors
+    from fusiond.bridges.home_assistant import HomeAssistant
     from fusiond.bridges.mqtt import MqttOutlet
     from fusiond.bridges.topics import Topics
 
-    topics = Topics(topic, None if no_discovery else discovery_topic)
+    topics = Topics(topic, discovery_topic)
     known = _known_doors(ends, prefix, given_doors)
+    if remove_door in known:
+        raise InputError("that door would be announced again: first drop its --door or its policy")
     with _own_folder(state, ends, prefix, topic) as folder:
         doors = Doors(known, folder / "doors.json")
-        _relay(ends, prefix, folder, known, MqttOutlet(broker, topics, doors), stranger_seconds)
+        if remove_door is not None:
+            _remove_door(broker, topics, doors, remove_door)
+            return
+        if not no_discovery and not list(doors):
+            click.echo("Give --door NAME, or Home Assistant misses a door's first visit.", err=True)
+        ask = functools.partial(
+            request, endpoint=ends.endpoint, credentials=ends.credentials, timeout=1.0
+        )
+        outlet = MqttOutlet(
+            broker, topics, None if no_discovery else HomeAssistant(topics, doors, ask)
+        )
+        _relay(ends, prefix, folder, known, outlet, stranger_seconds)
+
+
+def _remove_door(broker: "Broker", topics: "Topics", doors: "Doors", door: str) -> None:
+    from fusiond.bridges.broker import Connection
+    from fusiond.bridges.home_assistant import remove_door
+
+    try:
+        with closing(Connection(broker)) as connection:
+            remove_door(connection, topics, door)
+    except OSError as error:
+        raise InputError(f"cannot use the broker at {broker.address}: {error}") from None
+    doors.forget(door)
+    click.echo(f"No door {door!r} is announced now. A decision there would bring it back.")
 
 
 @command.command("webhook")

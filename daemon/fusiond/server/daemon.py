@@ -293,6 +293,8 @@ class Daemon:
                 by = _who(peer, request)
                 self._labeller.begin(peer, request.label, key, by, self._clock.wall())
                 return
+            elif request.silent is not None:
+                reply = {"silent": self._silent(peer, request.silent)}
             elif all(getattr(request, name) is None for name in REQUESTS):
                 raise Refusal(Code.MISSING_FIELD, "the request is nil")
             elif peer[0]:
@@ -322,6 +324,12 @@ class Daemon:
             raise Refusal(Code.UNKNOWN_EXPERT, f"unknown expert {expert!r}: {hint}")
         self._monitor.heartbeat(expert, peer)
         return pong | {"distances": expert in self._widths.distances}
+
+    def _silent(self, peer: Peer, doors: list[str]) -> dict[str, list[str]]:
+        if self._monitor.cluster:
+            return {}  # a node hears only the sensors that are connected to it
+        routes = self._backend.routes
+        return self._monitor.sensors.silent(doors, routes, self._keyring.keys, peer[0])
 
     def _administer(self, request: Request, by: str) -> dict[str, object]:
         try:

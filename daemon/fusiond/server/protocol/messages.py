@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from fusiond.backend.ledger import Event
 from fusiond.columns.batch import QUALIFIERS
 from fusiond.history.labels import Statement
-from fusiond.limits import LABELS_PER_REQUEST
+from fusiond.limits import LABELS_PER_REQUEST, MAX_DOORS_ASKED_ABOUT
 from fusiond.server.protocol.packed_lists import PackedLists
 from fusiond.server.reading.reads import Read
 from fusiond_client.wire import MAX_CANDIDATES, MAX_ID_BYTES, Code
@@ -109,6 +109,7 @@ class Request(Struct, forbid_unknown_fields=True):
     read: Read | None = None
     ping: int | None = None
     expert: Id | None = None
+    silent: Annotated[list[Id], Meta(max_length=MAX_DOORS_ASKED_ABOUT)] | None = None
     status: Literal[True] | None = None
     forget: Id | None = None
     lock: Id | None = None
@@ -120,4 +121,15 @@ class Request(Struct, forbid_unknown_fields=True):
     protocol: Literal[1] | None = None
 
 
-REQUESTS = ("read", "ping", "status", "forget", "lock", "unlock", "shut_out", "label", "record")
+REQUESTS = (
+    "read",
+    "ping",
+    "silent",
+    "status",
+    "forget",
+    "lock",
+    "unlock",
+    "shut_out",
+    "label",
+    "record",
+)
