@@ -251,3 +251,23 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: "The gallery has doubled since training"}
+  - interval: 1m
+    input_series:
+      - series: 'fusiond_least_false_accept_ratio{instance="a",policy="lab"}'
+        values: 0.009x10 0.02x10 0x10
+      - series: 'fusiond_promised_false_accept_ratio{instance="a",policy="lab"}'
+        values: 0.01x32
+      - series: 'fusiond_least_false_accept_ratio{instance="b",policy="lab"}'
+        values: 0.009x10 0.02x10 0x10
+      - series: 'fusiond_promised_false_accept_ratio{instance="b",policy="lab"}'
+        values: 0.01x32
+      - series: 'fusiond_least_false_accept_ratio{instance="a",policy="untrained"}'
+        values: 0.5x32
+    alert_rule_test:
+      - {eval_time: 9m, alertname: FusiondPromiseBroken, exp_alerts: []}
+      - eval_time: 15m
+        alertname: FusiondPromiseBroken
+        exp_alerts:
+          - exp_labels: {policy: lab, severity: critical}
+            exp_annotations: {summary: "Labels show, at 99.9% confidence, more false accepts than promised under lab"}
+      - {eval_time: 30m, alertname: FusiondPromiseBroken, exp_alerts: []}

@@ -73,6 +73,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.expert }} no longer scores as it did in training{{ with $labels.policy }} under {{ . }}{{ end }}"
+      - alert: FusiondPromiseBroken
+        expr: max without (instance) (fusiond_least_false_accept_ratio > fusiond_promised_false_accept_ratio)
+        labels: {severity: critical}
+        annotations:
+          summary: "Labels show, at 99.9% confidence, more false accepts than promised{{ with $labels.policy }} under {{ . }}{{ end }}"
       - alert: FusiondExpertDisagrees
         expr: rate(fusiond_expert_disagreements_total[30m]) / rate(fusiond_expert_comparisons_total[30m]) > 0.3
         for: 30m

@@ -1,6 +1,7 @@
 """An accept belongs to one visit and stays expired, and silence never keeps a session open."""
 
 import json
+import re
 import resource
 import signal
 import time
@@ -111,7 +112,7 @@ def test_every_output_shows_an_accept_as_expired():
         assert (decision.record["outcome"], decision.record["decided"]) == ("expired", "accept")
         watch = ["watch", "-c", daemon.config, "--all", "-n", 1]
         eventually(lambda: json.loads(run(*watch, "--json").stdout)["outcome"] == "expired")
-        assert "expired" in run(*watch).stdout
+        assert re.match(r"\d{4}-\d\d-\d\d \S+ #1 accept ", run(*watch).stdout)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,6 +30,7 @@ _COST = click.FloatRange(1e-9, 1e9)
     multiple=True,
     help="A trained model, in place of the rule. Give the old and then the new to compare two.",
 )
+@click.option("--issued", is_flag=True, help="Grade the labelled decisions that were really made.")
 @json_option
 @click.option("--by", metavar="COLUMN", help="Break the figures down by this column.")
 @click.option("--report", "report_path", type=FILE, help="Write an HTML page with plots.")
@@ -42,6 +44,7 @@ def command(
     config_path: Path | None,
     policy_name: str | None,
     models: tuple[Path, ...],
+    issued: bool,
     as_json: bool,
     by: str | None,
     report_path: Path | None,
@@ -54,11 +57,12 @@ def command(
     """Measure error rates on labelled scores: of each expert, each rule and the policy.
 
     TABLE is a CSV or Parquet file, - for standard input, NAME=FILE for each of several matchers,
-    or a state folder with --labels.
+    or a history with stored labels or --labels.
     """
     from fusiond.cli.sources import (
         chosen_settings,
         echo_notes,
+        is_history,
         load_labelled,
         policies_to_try,
         policy_to_measure,
@@ -66,16 +70,39 @@ def command(
     from fusiond.evaluation.comparison import compared
     from fusiond.evaluation.display import headlines, text_tables
     from fusiond.evaluation.evaluate import evaluate
+    from fusiond.evaluation.grades import grades_of_genuine_only
     from fusiond.evaluation.measures import Costs
     from fusiond.evaluation.results import Questions
+    from fusiond.history.export import NothingStoredError
     from fusiond.terminal import console, table, text
 
     if len(models) > 2:
         raise click.UsageError("Give --model once, or twice: the old and then the new.")
     settings = chosen_settings(config_path, policy_name)
-    policies = policies_to_try(files, settings, policy_name, models)
-    scores = load_labelled(files, policies[-1].experts if policies else None, by, policy_name)
+    wants_more = bool(by or report_path or len(models) > 1)
+    may_grade_issued = is_history(files.names) and not (wants_more or models or files.labels)
+    if issued:
+        if not may_grade_issued:
+            raise click.UsageError(
+                "--issued takes a history: no --labels, --model, --by or --report."
+            )
+        _grade_issued(Path(files.names[0]), policy_name, as_json)
+        return
+    try:
+        policies = policies_to_try(files, settings, policy_name, models)
+        scores = load_labelled(files, policies[-1].experts if policies else None, by, policy_name)
+    except NothingStoredError:
+        if not may_grade_issued or config_path:
+            raise
+        echo_notes(["No observations are left to judge again, so this is as with --issued."])
+        _grade_issued(Path(files.names[0]), policy_name, as_json)
+        return
     policy = policies[-1] if policies else policy_to_measure(scores, settings, llr)
+    if not wants_more and (graded := grades_of_genuine_only(scores, policy)):
+        _show_grades(
+            [graded], "Every label is genuine, so false accepts are not measured.", as_json
+        )
+        return
     evaluation = evaluate(scores, policy, Questions(by, far, Costs(p_target, c_miss, c_fa), llr))
     figures = evaluation.figures
     figures["model"] = _about(models[-1] if models else settings.model)
@@ -93,6 +120,27 @@ def command(
     else:
         tables = (table(*found) for found in text_tables(figures))
         console().print(*map(text, headlines(figures)), text(""), *tables, sep="\n")
+
+
+def _grade_issued(place: Path, policy_name: str | None, as_json: bool) -> None:
+    from fusiond.backends import open_archive
+    from fusiond.history.issued import issued_grades
+
+    with open_archive(place) as archive:
+        graded = issued_grades(archive, policy_name)
+    _show_grades(graded, "These are the decisions as issued, locks and lockouts included.", as_json)
+
+
+def _show_grades(graded: list[dict[str, Any]], note: str, as_json: bool) -> None:
+    from fusiond.evaluation.grades import grades_table
+    from fusiond.history.labels import NOT_A_SAMPLE
+    from fusiond.terminal import console, table, text
+
+    notes = [note, NOT_A_SAMPLE]
+    if as_json:
+        echo_json({"grades": graded, "notes": notes})
+    else:
+        console().print(*(table(*grades_table(own)) for own in graded), *map(text, notes), sep="\n")
 
 
 def _about(path: Path | None) -> dict[str, str | None] | None:

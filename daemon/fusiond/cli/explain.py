@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fusiond.cli.options import echo_json, history_options, json_option
+from fusiond.cli.options import attempt_option, echo_json, history_options, json_option
 from fusiond.text import clock_time
 
 if TYPE_CHECKING:
@@ -15,17 +15,25 @@ _MOST_ITEMS_SHOWN = 12
 
 
 @click.command("explain")
-@click.argument("decision_id", metavar="ID", type=click.IntRange(0, (1 << 63) - 1))
+@click.argument("id_", metavar="ID")
+@attempt_option
 @history_options
 @json_option
-def command(decision_id: int, config_path: Path | None, state: Path | None, as_json: bool) -> None:
-    """Show the observations, gating, policy and arithmetic behind a decision."""
+def command(
+    id_: str, is_attempt: bool, config_path: Path | None, state: Path | None, as_json: bool
+) -> None:
+    """Show the observations, gating, policy and arithmetic behind a decision.
+
+    ID is a decision's id, or an attempt, a door or a visit, of which the latest visit is shown.
+    """
     from fusiond.backends import open_archive
-    from fusiond.history.explain import explain
+    from fusiond.history.explain import decision_at, explain
+    from fusiond.history.labels import decision_id
     from fusiond.terminal import console
 
     with open_archive(state or config_path) as archive:
-        found = explain(archive, decision_id)
+        number = None if is_attempt else decision_id(id_)
+        found = explain(archive, decision_at(archive, id_) if number is None else number)
     if as_json:
         echo_json(found)
     else:
@@ -52,11 +60,16 @@ def _parts(found: dict[str, Any]) -> Iterator["RenderableType"]:
     from fusiond.terminal import table, text
 
     decision = found["decision"]
-    yield text(f"Decision {decision['id']}: {decision['outcome']} ({decision['reason']})", "bold")
+    yield text(found["sentence"], "bold")
+    yield text(f"Decision {decision['id']}: {decision['outcome']} ({decision['reason']})")
     who = _shown(
         {"attempt": decision["attempt"], "claim": decision["claim"], "winner": decision["winner"]}
     )
     yield text(f"{clock_time(decision['time'])}, {who}")
+    if found["label"]:
+        yield text(f"Labelled since: {_shown(found['label'])}")
+    if found["by_earlier_release"]:
+        yield text("An earlier release made it, whose windows did not follow people.")
     yield text("")
     yield table(
         f"Policy {found['policy_name']} ({decision['policy']})",

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from fusiond.cli.options import FILE, history_options
+from fusiond.cli.options import FILE, attempt_option, history_options
 from fusiond.errors import InputError
 
 
@@ -10,7 +10,7 @@ from fusiond.errors import InputError
 @click.argument("id_", metavar="[ID", required=False)
 @click.argument("truth", metavar="genuine|impostor|attack]", required=False)
 @click.option("--subject", metavar="NAME", help="Who it really was. A search needs it.")
-@click.option("--attempt", "is_attempt", is_flag=True, help="ID is an attempt's, though a number.")
+@attempt_option
 @click.option("--file", type=FILE, help="Many: columns decision or attempt, label and subject.")
 @history_options
 def command(

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
 
@@ -30,6 +30,9 @@ RATE = click.FloatRange(0, 0.5, min_open=True)
 model_option = click.option("--model", type=FILE, help="A trained model, in place of the rule.")
 policy_option = click.option(
     "--policy", "policy_name", metavar="NAME", help="Which [policies.NAME] is meant, or default."
+)
+attempt_option = click.option(
+    "--attempt", "is_attempt", is_flag=True, help="ID is an attempt's, though it is a number."
 )
 since_option = click.option(
     "--since", type=click.DateTime(), help="Only from this local date or time on."
@@ -175,10 +178,10 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_selection
 
 
-def echo_json(value: object) -> None:
+def echo_json(value: object, file: TextIO | None = None) -> None:
     """NaN becomes null. Only ASCII is written, so that no text can drive a terminal."""
     import json
 
     import msgspec
 
-    click.echo(json.dumps(msgspec.json.decode(msgspec.json.encode(value))))
+    click.echo(json.dumps(msgspec.json.decode(msgspec.json.encode(value))), file)

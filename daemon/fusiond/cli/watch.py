@@ -51,7 +51,7 @@ def command(
             if as_json:
                 echo_json(decision.record | {"seconds_left": round(decision.seconds_left, 3)})
             else:
-                click.echo(line(decision))
+                click.echo(line(decision, looking_back=from_oldest))
 
 
 def _reports(reader: Reader, strangers: Strangers) -> Iterator[Decision]:
@@ -65,7 +65,8 @@ def _reports(reader: Reader, strangers: Strangers) -> Iterator[Decision]:
             yield from strangers.when_caught_up()
 
 
-def line(decision: Decision) -> str:
+def line(decision: Decision, *, looking_back: bool = False) -> str:
+    """Looking back, it has the date, and the outcome as it was issued."""
     if decision.llr is not None:
         details = [f"llr {decision.llr:.2f}"]
     elif decision.score is not None:
@@ -80,7 +81,8 @@ def line(decision: Decision) -> str:
     for name, expert in decision.experts.items():
         if expert.gated:
             details.append(f"{name} gated {expert.gated}")
-    outcome = decision.outcome
+    outcome = decision.decided if looking_back else decision.outcome
+    when = clock_time(decision.time)[0 if looking_back else 11 : 23]
     styled = click.style(f"{outcome:9}", fg=_COLOURS[outcome])
     rest = printable(f"{decision.attempt}  {', '.join(details)}")
-    return f"{clock_time(decision.time)[11:23]} #{decision.id} {styled} {rest}"
+    return f"{when} #{decision.id} {styled} {rest}"

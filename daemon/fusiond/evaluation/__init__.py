@@ -8,6 +8,7 @@ Public names, by module:
 - comparison: compared
 - display: headlines, text_tables
 - evaluate: evaluate
+- grades: *
 - labels: ATTACK, GENUINE, IMPOSTOR, LABELS, Labelled, labelled, row_labels
 - looks: at_each_look
 - measures: Costs

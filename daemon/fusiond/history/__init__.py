@@ -3,11 +3,13 @@
 Public names, by module:
 
 - archive: Archive, EntryChange, PageChange
-- audit: audit_lines, summary_of
-- explain: explain
-- export: Selection, one_policy, stored_columns, stored_table, stored_tables
+- audit: audit_lines, is_named, summary_of
+- dossier: dossier
+- explain: decision_at, explain
+- export: NothingStoredError, Selection, one_policy, stored_columns, stored_table, stored_tables
 - forget: forget
 - grading: *
+- issued: issued_grades
 - labelling: labelled_history, sheet_to_fill_in, statements_in
 - labels: *
 - lists: candidate_lists, has_opinion

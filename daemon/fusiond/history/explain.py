@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from fusiond.columns.arrays import Bools, Ints
 from fusiond.columns.batch import Batch
-from fusiond.columns.decisions import Decisions
+from fusiond.columns.decisions import ACCEPT, Decisions
 from fusiond.columns.records import records
 from fusiond.engine.offline import rows_at
 from fusiond.errors import InputError
@@ -22,7 +22,9 @@ from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.fusion.search.arithmetic import arithmetic as search_arithmetic
 from fusiond.fusion.steps import OF_FIRST_STEP, of_first_experts
 from fusiond.history.archive import Archive
+from fusiond.history.labels import Labels, visit_id
 from fusiond.history.lists import candidate_lists
+from fusiond.history.sentence import sentence
 from fusiond.policy.schema import Policy
 from fusiond.timeline.entries import Entry
 
@@ -34,8 +36,12 @@ def explain(archive: Archive, id_: int) -> dict[str, Any]:
     """Plain data, as `--json` prints it. Without the observations, there is no arithmetic."""
     decision = _decision(archive, id_)
     policy = archive.policy(decision.legend.policy)
+    record = records(decision)[0]
+    label = Labels(archive).by_decision.get(id_)
     found = {
-        "decision": msgspec.to_builtins(records(decision)[0]),
+        "sentence": sentence(record, policy),
+        "decision": msgspec.to_builtins(record),
+        "label": label and {"label": label.truth, "subject": label.subject},
         "policy_name": decision.legend.route,
         "policy": _settings(policy),
         "by_earlier_release": decision.legend.by_earlier_release,
@@ -64,6 +70,29 @@ def explain(archive: Archive, id_: int) -> dict[str, Any]:
 def _is_on_first_step(policy: Policy, pooled: Pooled) -> bool:
     """The stored reason may not say, as when a lock took its place."""
     return verdicts_on(policy, pooled).reason[0] in OF_FIRST_STEP
+
+
+def decision_at(archive: Archive, place: str) -> int:
+    """The id of the decision on which the latest visit of an attempt or a door stands.
+
+    That is its accept, or else its last decision. `place` may also be a visit's id.
+    """
+    latest: tuple[float, str] | None = None
+    standing: dict[str, tuple[bool, int]] = {}
+    for page in archive.pages():
+        columns = (page.id, page.attempt, page.visit, page.time, page.outcome == ACCEPT)
+        for id_, attempt, number, time, accepted in zip(
+            *(c.tolist() for c in columns), strict=True
+        ):
+            visit = visit_id(attempt, number)
+            if place != visit and not f"{attempt}/".startswith(place.removesuffix("/") + "/"):
+                continue
+            standing[visit] = max(standing.get(visit, (False, 0)), (accepted, id_))
+            if latest is None or time >= latest[0] or archive.partitions == 1:
+                latest = time, visit
+    if latest is None:
+        raise InputError(f"no decision is stored for the attempt or door {place!r}")
+    return standing[latest[1]][1]
 
 
 def _decision(archive: Archive, id_: int) -> Decisions:
@@ -128,12 +157,12 @@ def _rows(policy: Policy, batch: Batch, pooled: Pooled, theirs: Bools) -> list[d
     lists = {name: column.tolist() for name, column in columns.items() if name not in _NOT_SHOWN}
     lists["candidates"] = candidate_lists(batch)
     return [
-        {name: value for name, value in zip(lists, row, strict=True) if _is_given(value)}
+        {name: value for name, value in zip(lists, row, strict=True) if is_given(value)}
         for row in zip(*lists.values(), strict=True)
     ]
 
 
-def _is_given(value: object) -> bool:
+def is_given(value: object) -> bool:
     return value is not None and not (isinstance(value, float) and math.isnan(value))
 
 

@@ -24,13 +24,12 @@ from itertools import zip_longest
 import numpy as np
 
 from fusiond.backend.ledger import Event, this_user
-from fusiond.columns.arrays import Bools
 from fusiond.columns.decisions import Decisions, Reason
 from fusiond.engine.windows import NEVER
 from fusiond.history.archive import Archive
 from fusiond.history.audit import Unnaming
-from fusiond.history.lists import leaders
-from fusiond.history.traces import PartitionTraces, Person, Trace, claimless, find_traces
+from fusiond.history.belongings import rows_by_company, rows_by_name, their_decisions, traces_in
+from fusiond.history.traces import PartitionTraces, Person, Trace, find_traces
 from fusiond.history.unlisting import Unlisting
 from fusiond.timeline.entries import Entry
 
@@ -49,11 +48,12 @@ class Erased:
 
 def forget(archive: Archive, name: str) -> Erased:
     archive.close_windows(name)
-    erasure = _Erasure(archive, Person(name))
+    person = Person(name)
+    partitions = find_traces(archive, person)
     unnaming = Unnaming(name)
     # Before the decisions, which alone say that some labels are theirs.
-    archive.amend_events(partial(unnaming.of, their_decisions=erasure.their_decisions()))
-    erased = erasure.run()
+    archive.amend_events(partial(unnaming.of, their_decisions=their_decisions(partitions)))
+    erased = _Erasure(archive, person, partitions).run()
     detail = f"{erased.observations:,} observations and {erased.decisions:,} decisions"
     # Again, for any label that was given meanwhile.
     archive.amend_events(unnaming.of, Event(time.time(), "forget", this_user(), detail=detail))
@@ -63,17 +63,13 @@ def forget(archive: Archive, name: str) -> Erased:
 
 
 class _Erasure:
-    """Carries out the steps above, on the traces that it finds when it is made."""
+    """Carries out the steps above."""
 
-    def __init__(self, archive: Archive, person: Person) -> None:
+    def __init__(self, archive: Archive, person: Person, partitions: list[PartitionTraces]) -> None:
         self._archive = archive
         self._person = person
-        self._partitions = find_traces(archive, person)
+        self._partitions = partitions
         self._erased = Erased()
-
-    def their_decisions(self) -> set[int]:
-        traces = (trace for partition in self._partitions for trace in partition.windows.values())
-        return {own.id for trace in traces for own in trace.decisions if trace.owns(own)}
 
     def run(self) -> Erased:
         for number, partition in enumerate(self._partitions):
@@ -102,27 +98,14 @@ class _Erasure:
             self._archive.amend_entries(number, places, change)
 
     def _without_rows(self, partition: PartitionTraces, naming: bool, entry: Entry) -> Entry | None:
-        batch = entry.batch
-        traces = _traces_in(partition, entry)
         if naming:
-            attempts = list(traces)
-            gone = self._person.rows_naming(batch)
+            gone = rows_by_name(self._person, partition, entry)
         else:
-            attempts = [code for code, trace in traces.items() if trace.owns_claimless_rows(entry)]
-            gone = claimless(batch) & ~self._of_the_next_visitor(entry, traces)
-        gone &= np.isin(batch.attempt.codes, attempts)
+            gone = rows_by_company(self._archive, self._person, partition, entry)
         if not gone.any():
             return None
         self._erased.observations += int(gone.sum())
         return entry.only(~gone)
-
-    def _of_the_next_visitor(self, entry: Entry, traces: dict[int, Trace]) -> Bools:
-        """Lists that came after the decision, and that somebody else leads."""
-        late = [code for code, trace in traces.items() if trace.came_late(entry)]
-        leader = leaders(self._archive.policy(entry.policy), entry.batch)
-        led_by_another = leader.astype(bool) & ~self._person.among(leader)
-        found: Bools = led_by_another & np.isin(entry.batch.attempt.codes, late)
-        return found
 
     def _erase_decisions(self, naming: bool) -> None:
         places: set[int] = set()
@@ -184,14 +167,6 @@ def _entry_places(traces: list[Trace]) -> list[int]:
     return sorted({place for trace in traces for place in trace.entry_places})
 
 
-def _traces_in(partition: PartitionTraces, entry: Entry) -> dict[int, Trace]:
-    """By the code of their attempt in the entry's batch."""
-    if not len(entry.batch):
-        return {}
-    windows = enumerate(entry.marks["serial"].tolist())
-    return {code: partition.windows[n] for code, n in windows if n in partition.windows}
-
-
 def _with_windows_closed(partition: PartitionTraces, entry: Entry) -> Entry | None:
     """Only a window whose deadline is still ahead can be rebuilt as open.
 
@@ -199,7 +174,7 @@ def _with_windows_closed(partition: PartitionTraces, entry: Entry) -> Entry | No
     """
     judged_until = 0 if partition.cut is None else partition.cut.until * 1e6
     closing = []
-    for code, trace in _traces_in(partition, entry).items():
+    for code, trace in traces_in(partition, entry).items():
         due = entry.marks["due"][code]
         if _is_erased_attempt(trace) and due != NEVER and (trace.shared or due > judged_until):
             closing.append(code)

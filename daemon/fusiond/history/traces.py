@@ -266,9 +266,11 @@ class PartitionTraces:
             trace.divide(cut, number in self.closed_by_forget)
 
 
-def find_traces(archive: Archive, person: Person) -> list[PartitionTraces]:
-    """One for each partition."""
-    return _Search(archive, person).run()
+def find_traces(
+    archive: Archive, person: Person, *, up_to_cut: bool = True
+) -> list[PartitionTraces]:
+    """One for each partition. Only `forget` need leave alone what came after its cut."""
+    return _Search(archive, person).run(up_to_cut)
 
 
 class _Search:
@@ -280,10 +282,12 @@ class _Search:
         self._partitions = [PartitionTraces(archive.partitions) for _ in range(archive.partitions)]
         self._named_after: set[str] = set()
 
-    def run(self) -> list[PartitionTraces]:
+    def run(self, up_to_cut: bool) -> list[PartitionTraces]:
         for number, partition in enumerate(self._partitions):
             for place, entry in self._archive.placed_entries(number):
                 self._search_entry(partition, place, entry)
+            if not up_to_cut:
+                partition.cut = None
         for place, page in self._archive.placed_pages():
             self._search_page(place, page)
         if not any(partition.candidates for partition in self._partitions):

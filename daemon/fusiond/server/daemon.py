@@ -76,8 +76,10 @@ class Daemon:
             )
             stack.callback(self._delays.close)
             self._pacer = Pacer(self._sockets.wait, self._crowd, self._clock)
-            self._monitor = Monitor(config, self._clock, self._backend, self._sockets)
             self._labeller = stack.enter_context(closing(Labeller(config)))
+            self._monitor = Monitor(
+                config, self._clock, self._backend, self._sockets, self._labeller
+            )
             if config.metrics:
                 stack.callback(MetricsServer(self._monitor, *config.metrics).close)
             hand_overs = stack.enter_context(closing(HandOvers(config.state_dir)))

@@ -6,7 +6,7 @@ Every label value comes from the configuration or the key file, never from a mes
 
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 from prometheus_client.core import (
@@ -20,6 +20,7 @@ from prometheus_client.registry import Collector
 from fusiond.backend.interface import Gauges
 from fusiond.columns.arrays import Ints
 from fusiond.columns.decisions import DEFAULT_ROUTE, OUTCOMES, Reason
+from fusiond.history.grading import KINDS, Tally
 from fusiond.server.monitoring.experts import SCORE_BUCKETS
 from fusiond.server.monitoring.monitor import Monitor
 from fusiond.server.monitoring.policies import Durations, PolicyFigures
@@ -57,7 +58,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         self._monitor.catch_up()
         policies = self._monitor.policies
-        yield from _of_policies(policies, self._monitor.gauges)
+        tallies = self._monitor.tallies(self._monitor.routes)
+        yield from _of_policies(policies, self._monitor.gauges, tallies)
         yield from self._sensors()
         yield from self._connections()
         m = self._monitor
@@ -106,14 +108,19 @@ class Metrics(Collector):
         yield _family("sensor_silent_seconds", "Since it was last heard.", silent, "key", "expert")
 
 
-def _of_policies(policies: Mapping[str, PolicyFigures], gauges: Gauges) -> Iterator[Metric]:
+def _of_policies(
+    policies: Mapping[str, PolicyFigures], gauges: Gauges, tallies: Mapping[str, Tally]
+) -> Iterator[Metric]:
     """One family for each name, with every policy's samples in it."""
     families: dict[str, Metric] = {}
     labelled = list(policies) != [DEFAULT_ROUTE]
     for name, figures in policies.items():
         open_windows = gauges.open_windows_by_route.get(name, 0)
         windows = _family("open_windows", "Windows not yet decided.", open_windows)
-        for family in chain([windows], _decisions(figures), _experts(figures), _search(figures)):
+        mistakes = _mistakes(figures, tallies.get(name))
+        for family in chain(
+            [windows], _decisions(figures), mistakes, _experts(figures), _search(figures)
+        ):
             if labelled:
                 for sample in family.samples:
                     sample.labels["policy"] = name
@@ -131,6 +138,18 @@ def _decisions(figures: PolicyFigures) -> Iterator[Metric]:
     yield _family("decisions_total", "Decisions.", reasons, "outcome", "reason")
     yield _histogram("time_to_decision_seconds", "From a window's start.", figures.decision_times)
     yield _histogram("time_to_accept_seconds", "From its first frame.", figures.accept_times)
+
+
+def _mistakes(figures: PolicyFigures, tally: Tally | None) -> Iterator[Metric]:
+    trained = figures.route.policy.trained
+    if trained and trained.far:
+        yield _family("promised_false_accept_ratio", "The model's ceiling.", trained.far)
+    if tally is None:
+        return
+    counts = {pair: tally.counts[pair] for pair in product(OUTCOMES, KINDS)}
+    yield _family("labelled_decisions", "Of the model in force.", counts, "outcome", "label")
+    least = tally.least_false_accept_rate
+    yield _family("least_false_accept_ratio", "By the labels, at 99.9% confidence.", least)
 
 
 def _experts(figures: PolicyFigures) -> Iterator[Metric]:

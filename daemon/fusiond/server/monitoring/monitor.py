@@ -14,6 +14,7 @@ from fusiond.columns.decisions import Decisions, Legend
 from fusiond.config import Site
 from fusiond.keys import Key
 from fusiond.policy.routes import Routes
+from fusiond.server.labelling import Labeller
 from fusiond.server.monitoring.experts import Activity
 from fusiond.server.monitoring.policies import STEPS_OF_SECONDS, Durations, PolicyFigures
 from fusiond.server.monitoring.sensors import Sensors
@@ -43,7 +44,10 @@ class Monitor:
     of the time goes on getting the code back into the cache.
     """
 
-    def __init__(self, site: Site, clock: Clock, backend: Backend, sockets: Sockets) -> None:
+    def __init__(
+        self, site: Site, clock: Clock, backend: Backend, sockets: Sockets, labeller: Labeller
+    ) -> None:
+        self.tallies = labeller.tallies
         self.cluster = site.cluster
         self.sockets = sockets
         self._clock = clock
