@@ -7,5 +7,5 @@ Public names, by module:
 - batch: Batch, Coded, NOTHING, QUALIFIERS, join_columns
 - decisions: ACCEPT, DEFAULT_ROUTE, Decisions, Legend, OUTCOMES, OUTCOME_OF, REASON_NAMES, REJECT,
   Reason, UNDECIDED, Verdicts
-- records: Record, or_none, records
+- records: ExpertRecord, Record, or_none, records
 """
