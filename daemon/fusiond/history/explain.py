@@ -81,13 +81,13 @@ def decision_at(archive: Archive, place: str) -> int:
     standing: dict[str, tuple[bool, int]] = {}
     for page in archive.pages():
         columns = (page.id, page.attempt, page.visit, page.time, page.outcome == ACCEPT)
-        for id_, attempt, number, time, accepted in zip(
-            *(c.tolist() for c in columns), strict=True
-        ):
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for id_, attempt, number, time, accepted in rows:
             visit = visit_id(attempt, number)
             if place != visit and not f"{attempt}/".startswith(place.removesuffix("/") + "/"):
                 continue
             standing[visit] = max(standing.get(visit, (False, 0)), (accepted, id_))
+            # Only one partition's decisions are sure to be stored in the order of their making.
             if latest is None or time >= latest[0] or archive.partitions == 1:
                 latest = time, visit
     if latest is None:

@@ -215,7 +215,21 @@ def _labelled(
         is_closed_set = policy.task.winner_is_person and not policy.task.needs_lists
         if truth == "genuine" and is_closed_set and subject not in policy.fusion.classes:
             raise InputError("the subject is not one of the policy's classes")
+    if policy.window.kind != "sliding":
+        decisions = _verdicts(decisions)
     return [replace(own, truth=truth, subject=subject) for own in decisions]
+
+
+def _verdicts(decisions: list[StoredLabel]) -> list[StoredLabel]:
+    """A step-up that was answered is no refusal, and nor is anything undecided after an accept."""
+    last_of_window = {own.window: own for own in sorted(decisions, key=lambda own: own.decision)}
+    verdicts = []
+    accepted = False
+    for own in last_of_window.values():
+        if not accepted or own.outcome != "undecided":
+            verdicts.append(own)
+        accepted |= own.outcome == "accept"
+    return verdicts
 
 
 def _refuse_several_visits(decisions: list[StoredLabel], statement: Statement) -> None:

@@ -28,6 +28,8 @@ _CAUSES = {
     "two_visits": "somebody else may have stepped up",
     "frames_missing": "a sensor had not delivered all its frames",
     "same_visit": "this person was accepted already on this visit",
+    "step_up": "the first step was not enough, so a second was asked for",
+    "abandoned": "the second step that was asked for never came",
     "stayed_accepted": "the score dipped, but not far enough to end the session",
 }
 
