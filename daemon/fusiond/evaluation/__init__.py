@@ -14,7 +14,7 @@ Public names, by module:
 - measures: Costs
 - people: People
 - report: report
-- results: Questions
+- results: Errors, Figures, Questions
 - sessions: session_cells, sessions_of
 - truth: Labelled, one_spelling_each
 - visitors: Visitors, with_directions
