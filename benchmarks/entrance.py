@@ -41,7 +41,8 @@ def _frames(doors: int, began: float) -> Iterator[tuple[int, int]]:
         early = began + due - time.monotonic()
         if early < -1:
             raise SystemExit("this machine is too busy to send the frames in time")
-        time.sleep(max(early, 0))
+        if early > 0:
+            time.sleep(early)
         yield door, place
 
 
@@ -55,14 +56,14 @@ def _control(door: int, key: Path, until: float) -> list[tuple[str, float]]:
 
 
 def _waits(doors: int, key: Path) -> list[float]:
-    began = time.monotonic() + _HANDSHAKE_SECONDS
-    until = began + (PEOPLE + 1) * APART_SECONDS + _LAST_ACCEPT_SECONDS
     stepped_up: dict[str, float] = {}
     with ExitStack() as stack:
         sensors = [
             [stack.enter_context(Expert(name, credentials=key)) for name in SENSORS]
             for _ in range(doors)
         ]
+        began = time.monotonic() + _HANDSHAKE_SECONDS
+        until = began + (PEOPLE + 1) * APART_SECONDS + _LAST_ACCEPT_SECONDS
         threads = stack.enter_context(ThreadPoolExecutor(doors))
         controllers = [threads.submit(_control, door, key, until) for door in range(doors)]
         for door, place in _frames(doors, began):
