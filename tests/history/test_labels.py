@@ -8,9 +8,11 @@ import time
 import pytest
 
 from commands import json_from, needs, refusal, rows_from, run, write_rows
+from engine.people import two_step_policy
 from fusiond.backends import open_archive
 from fusiond.history.labels import Labels
 from fusiond.keys import add_key
+from fusiond.policy.model_file import ModelFile, write_model
 from fusiond_client import label
 from fusiond_client.testing import ThrowawayDaemon
 from history.test_forget import send
@@ -150,6 +152,28 @@ def test_a_label_in_a_session_covers_only_what_its_decision_judged():
         figures = json_from("eval", site.config_path)
         assert (figures["windows"]["genuine"], figures["windows"]["impostor"]) == (1, 1)
         assert figures["systems"][-1]["far"] == figures["systems"][-1]["frr"] == 0
+
+
+def test_an_answered_step_up_is_no_false_reject(tmp_path):
+    write_model(ModelFile(two_step_policy(), timed=False), tmp_path / "m.json")
+    with site_for(f'[fusion]\nmodel = "{tmp_path / "m.json"}"\n') as site:
+        sensor = site.connect()
+        for expert in ("face", "voice", "iris"):
+            send(sensor, expert, "a", score=0.6, claim="ann", end=True)
+        assert [decision["outcome"] for decision in site.decisions()] == ["undecided", "accept"]
+        tell(site, ("a", "genuine"))
+        assert stored(site.config_path) == {2: "genuine"}
+
+
+def test_in_a_closed_set_the_subject_is_the_class():
+    with site_for('[fusion]\nclasses = ["ann", "bo"]\n' + FACE) as site:
+        sensor = site.connect()
+        for attempt, ann in (("a", 0.9), ("b", 0.2), ("c", 0.7), ("d", 0.6)):
+            posterior = {"posterior": [ann, 1 - ann], "classes": ["ann", "bo"]}
+            send(sensor, "face", attempt, **posterior, end=True)
+        assert "classes" in tell(site, ("a", "genuine", "cy"))["message"]
+        tell(site, (1, "genuine", "ann"), (2, "genuine", "bo"), (3, "genuine", "bo"), (4, "attack"))
+        assert json_from("eval", site.config_path)["windows"] == {"ann": 1, "bo": 2}
 
 
 def story(daemon):

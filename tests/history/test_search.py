@@ -149,6 +149,13 @@ def test_visits_at_a_bare_door_are_listed_labelled_and_trained_on(tmp_path):
         assert "71 visits by 11 people, of which 1 were" in " ".join(result.stdout.split())
         assert "1 visits have no subject" in result.stderr
 
+        for visit in visits[:-1]:
+            visit["label"] = "genuine" if visit["subject"] in PEOPLE else "impostor"
+        site.stop()
+        run("label", "--file", write_rows(who, visits), "--state", state)
+        again = run("train", state, "--far", 0.1, "-o", tmp_path / "model.json")
+        assert again.stdout == result.stdout
+
         site.restart(f'[fusion]\nmodel = "{tmp_path / "model.json"}"\n')
         come(site, ["di", "mallory"], frames=1)
         member, stranger = site.decisions()[-2:]
