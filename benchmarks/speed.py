@@ -11,6 +11,7 @@ import zmq
 import doors
 import entrance
 import gallery
+import logins
 import offline
 import publishing
 import sites
@@ -28,6 +29,7 @@ PARTS = {
         *(streaming.policies, streaming.sliding, streaming.pruning),
         *(streaming.widths, streaming.readers),
         *(streaming.cluster, waiting.latency, waiting.memory, waiting.start, waiting.imports),
+        logins.logins,
         *(offline.tables, offline.training, offline.history),
     )
 }

@@ -134,6 +134,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
 MAX_SECRET_BYTES = 4_096
 MIN_SIGNING_KEY_BYTES = 16
 MIN_TOKEN_BYTES = 16
+MAX_REQUEST_BYTES = 64 << 10  # of a body sent to the HTTP bridge
 MAX_WEBHOOK_REPLY_BYTES = 64 << 10  # the rest is not read
 MAX_DOOR_LEVELS = 4  # in a topic, since brokers limit its depth
 MAX_ACCEPTS_UNDER_WAY = 64  # to a webhook, each in a thread

@@ -77,7 +77,7 @@ def bridge(daemon, *arguments):
     command = [sys.executable, "-m", "fusiond", "bridge", *arguments]
     if "--credentials" not in arguments:
         command += ["-c", daemon.config]
-    if "frigate" not in arguments:
+    if "frigate" not in arguments and "http" not in arguments:
         command += ["--folder", daemon.folder / "bridge"]
     return Process(command, daemon.folder / "bridge.log")
 

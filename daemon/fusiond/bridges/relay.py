@@ -55,9 +55,13 @@ class Message:
         return self.is_accept and not holds(self.decision, self.open_reader)
 
     def json(self) -> bytes:
-        """`event_type` is the name under which Home Assistant looks for the outcome."""
-        record = self.decision.record
-        return json.dumps(record | {"door": self.door, "event_type": record["outcome"]}).encode()
+        return message_json(self.decision, self.door)
+
+
+def message_json(decision: Decision, door: str) -> bytes:
+    """`event_type` is the name under which Home Assistant looks for the outcome."""
+    record = decision.record
+    return json.dumps(record | {"door": door, "event_type": record["outcome"]}).encode()
 
 
 class Outlet(Protocol):

@@ -15,7 +15,7 @@ import click
 from fusiond.cli.options import FILE, FOLDER, connection_options, endpoint_of, stranger_option
 from fusiond.errors import InputError
 from fusiond.state_folder import FolderInUseError, locked
-from fusiond_client import Expert, Reader, request
+from fusiond_client import AsyncVerifier, Expert, Reader, request
 from fusiond_client.wire import default_state_dir
 
 if TYPE_CHECKING:
@@ -50,10 +50,10 @@ _END_OPTIONS = (
         "--secret-file",
         type=FILE,
         envvar="FUSIOND_BRIDGE_SECRET_FILE",
-        help="Holds the broker's password, or the webhook's signing secret.",
+        help="Holds the broker's password, the webhook's signing secret or the HTTP token.",
     ),
     click.option("--ca-file", type=FILE, help="Trust these authorities, not the system's."),
-    click.option("--certificate-file", type=FILE, help="A client certificate."),
+    click.option("--certificate-file", type=FILE, help="This bridge's own certificate."),
     click.option("--key-file", type=FILE, help="That certificate's private key."),
     click.option("--allow-plain-text", is_flag=True, help="Go without TLS beyond loopback."),
 )
@@ -243,6 +243,33 @@ def frigate(
     seen = sightings(broker, checked_topic(topic), Tracks(dict(attempts), threshold))
     with Expert(name, ends.endpoint, credentials=ends.credentials, on_error=log_refusal) as expert:
         forward(seen, expert, gallery)
+
+
+@command.command("http")
+@_end_options
+@click.option("--prefix", default="", help="The start of each attempt id, which picks the policy.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 60),
+    default=5.0,
+    show_default=True,
+    help="Seconds to wait for the daemon, before answering 503.",
+)
+def http(ends: _Ends, prefix: str, timeout: float) -> None:
+    """Serve logins at POST /v1/verify. URL is where to listen, as http://127.0.0.1:PORT."""
+    if find_spec("starlette") is None or find_spec("uvicorn") is None:
+        raise InputError("this bridge needs an extra: in a checkout, pip install '.[web]'")
+    if ends.secret_file is None:
+        raise InputError("callers need a token: give --secret-file, made by `openssl rand -hex 32`")
+
+    from fusiond.bridges.http_api import application
+    from fusiond.bridges.http_logins import login_operations
+    from fusiond.bridges.serving import listen, read_token, serve
+
+    token = read_token(ends.secret_file)
+    verifier = AsyncVerifier(ends.endpoint, prefix=prefix, credentials=ends.credentials)
+    operations = login_operations(verifier, timeout)
+    serve(application(operations, token), listen(ends.url, ends.security))
 
 
 def _digest(*parts: object) -> str:

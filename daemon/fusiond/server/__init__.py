@@ -1,4 +1,5 @@
 """The running daemon. `daemon` is its loop, and `pacing` says when that commits.
+`logins` answers those that come with all their scores in one message.
 
 An observation goes one way, through these:
 
@@ -13,6 +14,7 @@ An observation goes one way, through these:
 Public names, by module:
 
 - logs: start_logging
+- protocol.logins: Scores
 - run: serve
 - transport.sockets: check_keys_exist
 """
