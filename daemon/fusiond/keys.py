@@ -35,6 +35,7 @@ class Key(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     write: tuple[str, ...]  # attempt prefixes
     read: tuple[str, ...]
     label: tuple[str, ...] = ()
+    confirm: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
@@ -152,6 +153,7 @@ def add_key(
     write: tuple[str, ...] = (),
     read: tuple[str, ...] = (),
     label: tuple[str, ...] = (),
+    confirm: tuple[str, ...] = (),
 ) -> Key:
     """Admit a new key. Its secret half goes to the credentials file and nowhere else.
 
@@ -169,7 +171,7 @@ def add_key(
         content |= {"server_key": keys.public_key, "public_key": public, "secret_key": secret}
         _write_secret(credentials, content)
         undo.enter_context(_removed_on_failure(credentials))
-        keys.keys.append(Key(name, public, experts, write, read, label))
+        keys.keys.append(Key(name, public, experts, write, read, label, confirm))
     return keys.keys[-1]
 
 

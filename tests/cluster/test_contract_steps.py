@@ -1,9 +1,13 @@
-"""Step-up, on SQLite and on JetStream alike."""
+"""Step-up and confirmation, on SQLite and on JetStream alike."""
+
+import time
 
 from cluster.driving import face
 from commands import json_from
 from engine.people import two_step_policy
 from fusiond.policy.model_file import ModelFile, write_model
+from fusiond.server.confirming import confirm
+from fusiond.server.protocol.messages import Confirm
 
 
 def second_step(attempt):
@@ -28,3 +32,29 @@ def test_a_step_up_and_its_count_outlive_a_restart(driver_for, tmp_path):
         arithmetic = json_from("explain", "-c", site.path, decision["id"])["arithmetic"]
         assert arithmetic["stage"]["experts"] == experts
         assert arithmetic["llr"] == decision["llr"]
+
+
+SESSIONS = """
+[lockout]
+failures = 1
+seconds = 600
+[experts.face]
+[policies.desks]
+prefix = "desk/"
+window = {kind = "sliding", seconds = 600, hop_seconds = 600}
+[policies.desks.experts.face]
+"""
+
+
+def test_a_confirmation_clears_the_lockout_and_starts_a_session(driver_for):
+    site = driver_for(SESSIONS)
+    assert site.decide(face("a", 0.1, claim="ann")) == ["below_threshold"]
+    assert site.decide(face("b", claim="ann")) == ["locked_out"]
+    now = time.time()
+    site.hear(confirm(site.backend, Confirm("desk/1", "ann", now), None, "key app", now))
+    (started,) = site.decisions(1)
+    assert (started["reason"], started["claim"]) == ("confirmed", "ann")
+    site.restart()
+    assert site.decide(face("c", claim="ann")) == ["above_threshold"]
+    site.assert_replays()
+    assert json_from("explain", "-c", site.path, started["id"])["observations"][0]["confirms"]

@@ -191,6 +191,11 @@ class Backend(DecisionLog, Protocol):
 
     def shut_out(self) -> list[ShutOut]: ...
 
+    def is_locked(self, name: str) -> bool: ...
+
+    def confirm(self, claim: str, submission: Submission, event: Event) -> Committed:
+        """Clear the claim's lockout, commit the row that starts its session, if any, and record."""
+
     def record(self, event: Event) -> None:
         """Add it to the ledger."""
 

@@ -47,6 +47,9 @@ def command() -> None:
 @click.option("--write", multiple=True, help="An attempt prefix that it may write; '' for all.")
 @click.option("--read", multiple=True, help="An attempt prefix that it may read; '' for all.")
 @click.option("--label", multiple=True, help="An attempt prefix that it may label; '' for all.")
+@click.option(
+    "--confirm", multiple=True, help="An attempt prefix under which it may vouch for a person."
+)
 @click.option("--endpoint", "endpoints", multiple=True, help="The daemon as the sensor reaches it.")
 @click.option("-o", "--output", type=FILE, help="The credentials file.  [default: NAME.key]")
 def add(
@@ -56,6 +59,7 @@ def add(
     write: tuple[str, ...],
     read: tuple[str, ...],
     label: tuple[str, ...],
+    confirm: tuple[str, ...],
     endpoints: tuple[str, ...],
     output: Path | None,
 ) -> None:
@@ -70,7 +74,7 @@ def add(
         if expert not in config.routes.experts:
             hint = suggestion(expert, list(config.routes.experts))
             raise InputError(f"unknown expert {expert!r}: {hint}")
-    if bool(experts) != bool(write) or not (write or read or label):
+    if bool(experts) != bool(write) or not (write or read or label or confirm):
         raise InputError("give a sensor --expert and --write, and a reader --read")
     endpoints = endpoints or tuple(e for e in config.endpoints if e.startswith("tcp://"))
     unreachable = ("tcp://*:", "tcp://0.0.0.0:", "tcp://[::]:")
@@ -88,6 +92,7 @@ def add(
                 write=write,
                 read=read,
                 label=label,
+                confirm=confirm,
             )
             # A cluster hears of the key only as this block ends, and that too can fail.
             undo.callback(output.unlink)
@@ -108,11 +113,10 @@ def list_keys(config_path: Path) -> None:
 
     with _current_keys(load(config_path)) as folder:
         file = read_keys(folder)
-    table = Table("key", "experts", "writes", "reads", "labels", box=None)
+    table = Table("key", "experts", "writes", "reads", "labels", "confirms", box=None)
     for key in file.keys if file else []:
-        prefixes = (
-            ", ".join(f"{prefix}*" for prefix in side) for side in (key.write, key.read, key.label)
-        )
+        rights = (key.write, key.read, key.label, key.confirm)
+        prefixes = (", ".join(f"{prefix}*" for prefix in right) for right in rights)
         table.add_row(*(Text(printable(t)) for t in (key.id, ", ".join(key.experts), *prefixes)))
     Console().print(table)
 

@@ -186,6 +186,15 @@ class ClusterBackend:
     def record(self, event: Event) -> None:
         self._locking.record(event)
 
+    def is_locked(self, name: str) -> bool:
+        return self._locking.is_locked(name)
+
+    def confirm(self, claim: str, submission: Submission, event: Event) -> Committed:
+        """The record comes first, so that nothing is ever confirmed without one."""
+        self.record(event)
+        self._run(self._streams.clear_lockout(claim, is_confirmed=True))
+        return self.commit(submission)
+
     def shut_out(self) -> list[ShutOut]:
         return self._locking.shut_out()
 

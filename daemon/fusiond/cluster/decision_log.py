@@ -74,8 +74,9 @@ def _count(lockouts: Lockouts, message: DecisionMessage) -> None:
     if message.last_id:
         lockouts.update(message.lockouts)
         return
+    clear = lockouts.clear_claim if message.is_confirmed else lockouts.clear
     for name in message.lockouts:
-        lockouts.clear(name)
+        clear(name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,7 +190,7 @@ class SharedDecisions:
             self.presence.hear(message.announcement, self._clock.steady())
         self.seq = stored.seq
         self.heard_time = stored.time
-        forgot = not message.last_id and not message.announcement
+        forgot = not (message.last_id or message.announcement or message.is_confirmed)
         self._on_heard(Heard(stored.seq, issued, forgot))
 
     def _drop_polls_before(self, seq: int) -> None:

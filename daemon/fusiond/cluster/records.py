@@ -113,6 +113,8 @@ class DecisionMessage(Struct):
     last_id: int = field(name="last_id", default=0)
     lockouts: Changes = field(name="lockouts", default_factory=dict)
     announcement: Announcement | None = field(name="announcement", default=None)
+    # The lockout that it clears is a claim's alone, and nothing is being erased.
+    is_confirmed: bool = field(name="confirmed", default=False)
 
 
 def read(body: bytes, kind: type[_R]) -> _R:

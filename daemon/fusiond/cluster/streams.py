@@ -150,8 +150,9 @@ class Streams:
         await self.clear_lockout(claim)
         return closed
 
-    async def clear_lockout(self, name: str) -> None:
-        await self.decisions.append(seal(DecisionMessage(lockouts={name_key(name): None})))
+    async def clear_lockout(self, name: str, *, is_confirmed: bool = False) -> None:
+        message = DecisionMessage(lockouts={name_key(name): None}, is_confirmed=is_confirmed)
+        await self.decisions.append(seal(message))
 
     async def settle(self, claim: str | None = None) -> int:
         """Waits until all that is in the inboxes is judged, issued, and gone from them."""

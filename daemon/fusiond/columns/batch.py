@@ -95,6 +95,7 @@ class Batch:
     candidate: Coded | None = None
     candidate_score: Floats | None = None
     version: Coded | None = None
+    confirms: Bools | None = None  # see engine/confirmations.py; no sensor or table can give it
 
     def __len__(self) -> int:
         return len(self.score)

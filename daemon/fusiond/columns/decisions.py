@@ -46,6 +46,7 @@ class Reason(IntEnum):
     ABOVE_THRESHOLD = 200
     STAYED_ACCEPTED = 201
     EARLY_ACCEPT = 202
+    CONFIRMED = 203
 
 
 REASON_NAMES = np.full(256, None, object)
@@ -127,6 +128,8 @@ class Decisions(Verdicts):
     start: Floats  # the attempt's first `rows` rows from this time on were judged
     rows: Ints
     look: Ints  # which early look decided, or -1
+    # For a sliding window's accept: when scores began its run of accepts. It is not stored.
+    accepted_since: Floats | None = field(default=None, kw_only=True)
 
     @property
     def winner_names(self) -> Objects:

@@ -97,6 +97,8 @@ class Engine:
                 columns["key"] = windows.keys.encode(batch.key, instant, unused_before)
             if batch.end is not None:
                 columns["end"] = batch.end
+            if batch.confirms is not None:
+                columns["confirms"] = batch.confirms
             if "claim" in self.policy.roles:
                 # A badge reader has said all that it has to say.
                 badge = self.policy.has_role["claim"]
@@ -199,14 +201,15 @@ class Engine:
         return dict(zip(numbers, self._windows.attempt[slots].tolist(), strict=True))
 
     def sessions(self) -> dict[int, str]:
-        """Whom each sliding window accepted at its last hop, by the window's number."""
+        """Whom each sliding window may stand accepted for, by the window's number."""
         windows = self._windows
         if not isinstance(windows, SlidingWindows):
             return {}
         # Just after a change of policy the outcome is -1, and may have been an accept.
         live = np.isin(windows.last_outcome, (ACCEPT, -1)) & windows.last_person.astype(bool)
         numbers = windows.serial[live].tolist()
-        return dict(zip(numbers, windows.last_person[live].tolist(), strict=True))
+        accepted = dict(zip(numbers, windows.last_person[live].tolist(), strict=True))
+        return accepted | windows.just_confirmed()
 
     @property
     def slots_in_use(self) -> int:

@@ -8,14 +8,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from fusiond.columns.arrays import Column, Ints, count_below, ranges, starts_of
+from fusiond.columns.arrays import Bools, Column, Ints, count_below, ranges, starts_of
 from fusiond.columns.decisions import ACCEPT, Decisions, Reason
+from fusiond.engine.confirmations import TOO_LITTLE, Confirmed
 from fusiond.engine.feed import Arrival
-from fusiond.engine.windows import Judged, Windows
+from fusiond.engine.windows import NEVER, Judged, Windows
 from fusiond.fusion.rows import Columns
 from fusiond.policy.schema import Policy
 
 _Time = TypeVar("_Time", int, Ints)
+_BY_CONFIRMATION = -NEVER  # for when scores began a run of accepts, if they did not
 
 
 def _shifted(column: Column) -> Column:
@@ -23,16 +25,35 @@ def _shifted(column: Column) -> Column:
     return np.concatenate([column[-1:], column[:-1]])
 
 
+def _latest(marked: Bools, first: Ints) -> Ints:
+    """For each hop, the last up to it that is marked, or else the first of its window."""
+    places = np.where(marked, np.arange(len(marked)), 0)
+    places[first] = first
+    latest: Ints = np.maximum.accumulate(places)
+    return latest
+
+
+def _stay(decisions: Decisions, holds: Bools, known_accept: Bools, first: Ints) -> None:
+    """Keep accepted the hops that hold after an accept. Some are known to follow one."""
+    accepted = (decisions.outcome == ACCEPT) | (holds & known_accept)
+    # A hop that only holds takes after the last one that settled the matter.
+    stays = holds & accepted[_latest(~holds | known_accept, first)]
+    unjudged = np.isin(decisions.reason[stays], TOO_LITTLE)
+    decisions.reason[stays] = np.where(unjudged, Reason.CONFIRMED, Reason.STAYED_ACCEPTED)
+    decisions.threshold[stays] = decisions.stay_threshold[stays]
+
+
 class SlidingWindows(Windows):
     """Each slot keeps the rows that its next hop can reach, and how its last hop came out."""
 
-    marked = (*Windows.marked, "last_outcome")
+    marked = (*Windows.marked, "last_outcome", "accepted_since")
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self.hop = round((policy.window.hop_seconds or policy.window.seconds) * 1e6)
         self.last_outcome = self._column("last_outcome", -1, np.int8)
         self.last_person = self._column("last_person", None, object)
+        self.accepted_since = self._column("accepted_since", _BY_CONFIRMATION)
 
     @property
     def memory(self) -> int:
@@ -62,10 +83,46 @@ class SlidingWindows(Windows):
     def receive(self, arrival: Arrival, columns: Columns) -> list[Judged]:
         slots = arrival.slots
         columns = {n: c.take(arrival.order, axis=0) for n, c in columns.items() if n != "end"}
+        held = self.arena.size[slots]
         self.arena.append(slots, arrival.sizes, columns | {"time": arrival.time})
         newest = arrival.time[arrival.sizes.cumsum() - 1]
         self.ends[slots] = self._empty_hop(self.opened[slots], newest)
-        return []
+        return [self._confirm(arrival, held, columns["confirms"])] if "confirms" in columns else []
+
+    def _confirm(self, arrival: Arrival, held: Ints, confirms: Bools) -> Judged:
+        """Each is said at once. The hops that are still to be judged find it among their rows."""
+        rows = confirms.nonzero()[0]
+        window = np.arange(len(held)).repeat(arrival.sizes)[rows]
+        place = held[window] + rows - starts_of(arrival.sizes)[window]
+        time = arrival.time[rows]
+        decisions = self.decide(arrival.slots[window], place, np.ones_like(place), time, time)
+        decisions.reason[:] = Reason.LATE if self.rows_are_late else Reason.CONFIRMED
+        return Judged(decisions, arrival.first_row + arrival.order[rows])
+
+    def just_confirmed(self) -> dict[int, str]:
+        """By the window's number: who was confirmed since its last hop."""
+        slots = self.arena.holding("confirms", True)
+        if not len(slots):
+            return {}
+        sizes = self.arena.size[slots]
+        rows = self.arena.read(slots, 0, sizes, ["confirms", "claim", "time"])
+        own = slots.repeat(sizes)
+        new = rows["confirms"] & (rows["time"] >= self.due[own] - self.hop)
+        people = self.claims.names[rows["claim"][new]].tolist()
+        return dict(zip(self.serial[own[new]].tolist(), people, strict=True))
+
+    def decide(
+        self,
+        slots: Ints,
+        skip: Ints | int,
+        sizes: Ints,
+        time: Ints | int,
+        start: Ints,
+        look: int | None = None,
+    ) -> Decisions:
+        decisions = super().decide(slots, skip, sizes, time, start, look)
+        decisions.accepted_since = np.full(len(slots), _BY_CONFIRMATION / 1e6)
+        return decisions
 
     def _judge_due(self, slots: Ints, until: int, late_before: int) -> Judged:
         due = self.due[slots]
@@ -85,44 +142,61 @@ class SlidingWindows(Windows):
         stop = counts[len(time) : 2 * len(time)]
         spent = counts[2 * len(time) :]
         start = np.maximum(time - self.length, self.opened[slots][window])
+        is_empty = stop == skip
+        confirmed = None
+        if self.arena.any_gives(slots, "confirms"):
+            rows = self.arena.read(slots, 0, held, ["confirms", "claim", "time"])
+            confirmed = Confirmed.among(rows, self.claims.names, held, window, skip, stop)
+            own = confirmed.hops
+            start[own] = confirmed.time + 1
+            skip[own] = count_below(arrived, held, window[own], start[own])
         decisions = self.decide(slots[window], skip, stop - skip, time, start)
         decisions.reason[time < late_before] = Reason.LATE
-        decisions.reason[stop == skip] = Reason.WINDOW_EMPTY
-        decisions = self._in_sequence(decisions, slots, hops)
+        decisions.reason[is_empty] = Reason.WINDOW_EMPTY
+        decisions = self._in_sequence(decisions, slots, hops, time, confirmed)
 
         self.arena.drop_oldest(slots, spent)
         self.due[slots] = due
         self.close(slots[due > self.ends[slots]])
         return Judged.by_deadline(decisions)
 
-    def _in_sequence(self, decisions: Decisions, slots: Ints, hops: Ints) -> Decisions:
+    def _in_sequence(
+        self, decisions: Decisions, slots: Ints, hops: Ints, time: Ints, confirmed: Confirmed | None
+    ) -> Decisions:
         """Apply what depends on the hop before: staying accepted, and emitting only changes."""
-        changes_only = self.policy.window.changes_only
         first = starts_of(hops)
         last = first + hops - 1
+        afresh = np.zeros(len(time), bool)  # what came before is a confirmation, and not a hop
+        same_person = afresh.copy()
+        if confirmed:
+            afresh[confirmed.hops] = confirmed.time >= time[confirmed.hops] - self.hop
+            same_person[confirmed.hops] = confirmed.let_hold(decisions)
         person = decisions.claim
         if self.policy.task.winner_is_person:
             person = np.where(person.astype(bool), person, decisions.winner_names)
         earlier_person = _shifted(person)
         earlier_person[first] = self.last_person[slots]
         self.last_person[slots] = person[last]
-        if changes_only or decisions.holds.any():
-            same_person = person == earlier_person
-            holds = decisions.holds & same_person
-            accepted = decisions.outcome == ACCEPT
-            accepted[first] |= holds[first] & (self.last_outcome[slots] == ACCEPT)
-            # A hop that only holds takes after the last one that settled the matter.
-            settles = ~holds
-            settles[first] = True
-            last_settled = np.maximum.accumulate(np.where(settles, np.arange(len(holds)), 0))
-            stays = holds & accepted[last_settled]
-            decisions.reason[stays] = Reason.STAYED_ACCEPTED
-            decisions.threshold[stays] = decisions.stay_threshold[stays]
+        same_person = np.where(afresh, same_person, person == earlier_person)
+
+        if decisions.holds.any():
+            known_accept = afresh.copy()
+            known_accept[first] |= self.last_outcome[slots] == ACCEPT
+            _stay(decisions, decisions.holds & same_person, known_accept, first)
         outcome = decisions.outcome.astype(np.int8)
         earlier_outcome = _shifted(outcome)
         earlier_outcome[first] = self.last_outcome[slots]
+        earlier_outcome[afresh] = ACCEPT
         self.last_outcome[slots] = outcome[last]
-        if changes_only:
+
+        # After a change of policy the outcome is -1, and may have been an accept.
+        goes_on = same_person & ((earlier_outcome == ACCEPT) | (earlier_outcome < 0))
+        since = np.where(goes_on, self.accepted_since[slots].repeat(hops), time)
+        since[afresh & goes_on] = _BY_CONFIRMATION
+        since = since[_latest(~goes_on | afresh, first)]
+        self.accepted_since[slots] = since[last]
+        decisions.accepted_since = since / 1e6
+        if self.policy.window.changes_only:
             return decisions[(outcome != earlier_outcome) | ((outcome == ACCEPT) & ~same_person)]
         return decisions
 

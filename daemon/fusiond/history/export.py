@@ -179,7 +179,7 @@ def stored_columns(archive: Archive, selection: Selection) -> list[str]:
     if "gallery" in used:
         used |= {"frame", "candidate"}
     leading = [name for name in _LEADING_COLUMNS if name in used]
-    others = sorted(used - {*leading, "posterior", "candidate_score"})
+    others = sorted(used - {*leading, "posterior", "candidate_score", "confirms"})
     return leading + others + [f"posterior:{name}" for name in classes]
 
 

@@ -4,8 +4,8 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 import msgspec
@@ -19,6 +19,7 @@ from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.history.labels import BadStatementError
 from fusiond.keys import Keyring
 from fusiond.limits import BRIEF_ROWS_JUDGED, ROUND_READ_SECONDS
+from fusiond.server.confirming import confirm
 from fusiond.server.intake.delays import Delays
 from fusiond.server.intake.intake import Intake
 from fusiond.server.intake.rates import RateLimits
@@ -28,7 +29,7 @@ from fusiond.server.logins import Logins
 from fusiond.server.monitoring.http import MetricsServer
 from fusiond.server.monitoring.monitor import Monitor
 from fusiond.server.pacing import Crowd, Pacer
-from fusiond.server.protocol.messages import REQUESTS, Peer, Refusal, Request
+from fusiond.server.protocol.messages import REQUESTS, Confirm, Peer, Refusal, Request
 from fusiond.server.protocol.widths import Widths
 from fusiond.server.reading.decision_cache import Page
 from fusiond.server.reading.hand_overs import HandOvers
@@ -297,6 +298,8 @@ class Daemon:
                 return
             elif request.silent is not None:
                 reply = {"silent": self._silent(peer, request.silent)}
+            elif request.confirm is not None:
+                reply = self._confirm(peer, request.confirm, _who(peer, request))
             elif all(getattr(request, name) is None for name in REQUESTS):
                 raise Refusal(Code.MISSING_FIELD, "the request is nil")
             elif peer[0]:
@@ -306,6 +309,27 @@ class Daemon:
         except Refusal as refusal:
             reply = refusal.reply()
         self._reply(peer, reply)
+
+    def _confirm(self, peer: Peer, request: Confirm, by: str) -> dict[str, object]:
+        wall = self._clock.wall()
+        echo: dict[str, object] = {"tag": request.tag, "time": wall}
+        key = self._keyring.keys[peer[0]] if peer[0] else None
+        try:
+            with self._refusing_failures():
+                self._settle(True, confirm(self._backend, request, key, by, wall))
+        except Refusal as refusal:
+            return refusal.reply() | echo
+        return {"confirmed": True, **echo}
+
+    @contextmanager
+    def _refusing_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise Refusal(Code.BAD_VALUE, str(error)) from None
+        except StoreError as error:
+            self._store_failed(error)
+            raise Refusal(UNAVAILABLE.code, UNAVAILABLE.message) from None
 
     def _pong(self, peer: Peer, request: Request) -> dict[str, object]:
         routes = self._backend.routes
@@ -334,7 +358,7 @@ class Daemon:
         return self._monitor.sensors.silent(doors, routes, self._keyring.keys, peer[0])
 
     def _administer(self, request: Request, by: str) -> dict[str, object]:
-        try:
+        with self._refusing_failures():
             if request.forget is not None:
                 return {"forgotten": self._settle(*self._backend.forget(request.forget))}
             if request.lock is not None:
@@ -348,11 +372,6 @@ class Daemon:
                 return {"recorded": True}
             if request.shut_out:
                 return {"shut_out": self._backend.shut_out()}
-        except InputError as error:
-            raise Refusal(Code.BAD_VALUE, str(error)) from None
-        except StoreError as error:
-            self._store_failed(error)
-            raise Refusal(UNAVAILABLE.code, UNAVAILABLE.message) from None
         return {"status": self._monitor.status()}
 
     def _settle(self, answer: int, committed: Committed) -> int:

@@ -239,6 +239,14 @@ class StandaloneBackend:
             self._sequencer.end_sessions(name)
         return changed, self._finish_commit(Submission(), locks=locks, clearing=name, event=event)
 
+    def is_locked(self, name: str) -> bool:
+        return name in self._locks
+
+    def confirm(self, claim: str, submission: Submission, event: Event) -> Committed:
+        self._begin_commit()
+        cleared = self._lockouts.clear_claim(claim)
+        return self._finish_commit(submission, cleared=cleared, event=event)
+
     def record(self, event: Event) -> None:
         self._begin_commit()
         self._ahead_of_disk = False
@@ -267,13 +275,14 @@ class StandaloneBackend:
         *,
         locks: Locks | None = None,
         clearing: str | None = None,
+        cleared: Changes | None = None,
         event: Event | None = None,
     ) -> Committed:
-        """With new `locks`, or `clearing` a name's lockout, and the `event` that did it."""
+        """With new `locks`, or a lockout `cleared` before or `clearing` after, and the `event`."""
         first_id = self._sequencer.next_id
         commit = self._advance(submission)
         in_force = self._locks if locks is None else locks
-        counts: Changes = {}
+        counts: Changes = cleared or {}
         for group in commit.groups:
             in_force.overrule(group)
             rule = self._store.policy(group.legend.policy).lockout

@@ -73,7 +73,8 @@ def decisions_frame(decisions: Decisions) -> pl.DataFrame:
 
 def observations_frame(batch: Batch, classes: Sequence[str], first_frame: int = 1) -> pl.DataFrame:
     """The long form. If there are lists, observations are numbered in `frame`."""
-    columns = {name: _series(c) for name, c in batch.columns().items() if name not in _WIDE}
+    left_out = (*_WIDE, "confirms")
+    columns = {name: _series(c) for name, c in batch.columns().items() if name not in left_out}
     if batch.posterior is not None:
         named = zip(classes, batch.posterior.T, strict=True)
         columns |= {f"posterior:{name}": _series(column) for name, column in named}

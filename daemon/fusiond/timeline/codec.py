@@ -27,6 +27,7 @@ _WINDOW_STATE = {
     "serial": "serial",
     "due": "due",
     "last_outcome": "last_outcome",
+    "accepted_since": "accepted_since",
     "presence": "presence",
     "step": "step",
     # Only an earlier release wrote these.
@@ -114,6 +115,7 @@ def encode_batch(batch: Batch) -> object:
         "candidate": batch.candidate,
         "candidate_score": batch.candidate_score,
         "version": batch.version,
+        "confirms": batch.confirms,
     }
     return pack_columns(columns)
 
@@ -139,6 +141,7 @@ def decode_batch(packed: Any) -> Batch:
         candidate=columns.get("candidate"),
         candidate_score=columns.get("candidate_score"),
         version=columns.get("version"),
+        confirms=columns.get("confirms"),
     )
 
 

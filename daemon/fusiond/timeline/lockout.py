@@ -15,6 +15,9 @@ lockout is not accepted.
 All routes share the counts. A key waits as the door that it tries says, or as the door of its last
 failure says if that is longer: being locked out at one door must not send a guesser to the next.
 
+Sliding windows count no failures. But scores start no session for somebody who is waiting. One that
+began before the wait goes on, or a guesser elsewhere could end it.
+
 `Lockouts.apply` is all that a user of this module needs. A cluster takes its two halves apart,
 `judge` and `update`, since a change counts only once it is in the log.
 """
@@ -148,6 +151,7 @@ class Lockouts:
         """
         changes: Changes = {}
         if rule is None:
+            self._refuse_new_sessions(decisions, wall_offset)
             return changes
         rows = tries(rule, decisions)
         if not len(rows):
@@ -196,6 +200,17 @@ class Lockouts:
             decisions.reason[refused] = Reason.LOCKED_OUT
         return changes
 
+    def _refuse_new_sessions(self, decisions: Decisions, wall_offset: float) -> None:
+        if decisions.accepted_since is None or not self.failures:
+            return
+        persons = people(decisions)
+        for row in (_IS_ACCEPT[decisions.reason] & persons.astype(bool)).nonzero()[0].tolist():
+            count = self._count(name_key(persons[row]))
+            wait_ends = _wait_ends(count, self._rules.get(count.route))
+            is_new = decisions.accepted_since[row] >= count.time
+            if is_new and decisions.time[row] - wall_offset < wait_ends:
+                decisions.reason[row] = Reason.LOCKED_OUT
+
     def _must_wait(self, count: Failures, rule: Lockout, time: float) -> bool:
         where_it_failed = self._rules.get(count.route)
         return time < _wait_ends(count, rule) or time < _wait_ends(count, where_it_failed)
@@ -237,6 +252,14 @@ class Lockouts:
     def clear(self, name: str) -> Changes:
         """Forget the failures under every key that names this person or door."""
         changes: Changes = dict.fromkeys(key for key in self.failures if names(key, name))
+        self.update(changes)
+        return changes
+
+    def clear_claim(self, claim: str) -> Changes:
+        """Only that person's, and at no cost for each other count. No door is cleared."""
+        key = name_key(claim)
+        keys = [key, *self._spellings.get(key, ())]
+        changes: Changes = dict.fromkeys(own for own in keys if own in self.failures)
         self.update(changes)
         return changes
 

@@ -136,7 +136,12 @@ class Sequencer:
         So it is if a lock or lockout overruled it, or if somebody else stepped up within the same
         commit. Left alone, that would keep the person waiting once they may come in.
         """
-        if not self._policies(issued.legend.policy).window.visits:
+        window = self._policies(issued.legend.policy).window
+        if window.changes_only:
+            # Likewise, the engine would never say that session's accept again.
+            waiting = issued.window[issued.reason == Reason.LOCKED_OUT].tolist()
+            self.void(issued.legend.route, Reason.LOCKED_OUT, waiting)
+        if not window.visits:
             return
         refused = _IS_OVERRULED[issued.reason]
         accepted = issued.outcome == ACCEPT

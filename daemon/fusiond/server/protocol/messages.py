@@ -103,6 +103,15 @@ Many = Observe[
 ]
 
 
+class Confirm(Struct, forbid_unknown_fields=True):
+    """The word that a person was verified some other way."""
+
+    attempt: Id
+    claim: Id
+    time: float
+    tag: int | None = None
+
+
 class Request(Struct, forbid_unknown_fields=True):
     """Any message that is not an observation."""
 
@@ -116,6 +125,7 @@ class Request(Struct, forbid_unknown_fields=True):
     unlock: Id | None = None
     shut_out: Literal[True] | None = None
     label: Annotated[list[Statement], Meta(max_length=LABELS_PER_REQUEST)] | None = None
+    confirm: Confirm | None = None
     record: Event | None = None
     by: Id | None = None  # who a local command says is running it
     protocol: Literal[1] | None = None
@@ -131,5 +141,6 @@ REQUESTS = (
     "unlock",
     "shut_out",
     "label",
+    "confirm",
     "record",
 )
