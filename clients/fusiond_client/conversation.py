@@ -126,6 +126,9 @@ def _ask(link: Link, message: Message, deadline: float) -> Conversation[Message]
                     raise RefusedError(reply["error"], reply["message"])
                 if "pong" not in reply or "ping" in message:
                     return reply
+            if link.ready and "label" in message:
+                # It may take a pass over the history, and asking again would only add another.
+                give_up = deadline
         link.move_on()
     raise UnreachableError(link.address.silence)
 

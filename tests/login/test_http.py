@@ -77,8 +77,16 @@ def test_the_answer_is_the_bridges_message_as_it_is_described(caller):
     assert {"/v1/verify", "/v1/confirm"} <= set(description["paths"])
 
 
+def test_a_login_is_labelled_by_its_id_or_its_attempt(caller):
+    _, answer = caller.ask(GOOD)
+    for id_ in (answer["id"], answer["attempt"]):
+        assert caller.ask({"id": id_, "label": "attack"}, "/v1/label") == (200, {"labelled": 1})
+    for bad in ({"label": "maybe"}, {"id": "never"}, {"id": 1 << 70}, {"subject": "bo"}):
+        assert caller.ask({"id": answer["id"], "label": "genuine"} | bad, "/v1/label")[0] == 422
+
+
 @pytest.mark.parametrize("token", [None, "wrong", TOKEN[:-1], TOKEN + "0", "é"])
-@pytest.mark.parametrize("path", ["/v1/verify", "/v1/confirm"])
+@pytest.mark.parametrize("path", ["/v1/verify", "/v1/confirm", "/v1/label"])
 def test_a_bad_token_gets_401(caller, path, token):
     assert caller.ask(GOOD, path, token)[0] == 401
 

@@ -16,6 +16,7 @@ Public names, by module:
 - frigate: Tracks, forward, log_refusal, sightings
 - home_assistant: HomeAssistant, remove_door
 - http_api: application
+- http_labels: label_operation
 - http_logins: login_operations
 - mqtt: MqttOutlet
 - relay: Outlet, Relay

@@ -263,12 +263,14 @@ def http(ends: _Ends, prefix: str, timeout: float) -> None:
         raise InputError("callers need a token: give --secret-file, made by `openssl rand -hex 32`")
 
     from fusiond.bridges.http_api import application
+    from fusiond.bridges.http_labels import label_operation
     from fusiond.bridges.http_logins import login_operations
     from fusiond.bridges.serving import listen, read_token, serve
 
     token = read_token(ends.secret_file)
     verifier = AsyncVerifier(ends.endpoint, prefix=prefix, credentials=ends.credentials)
     operations = login_operations(verifier, timeout)
+    operations.append(label_operation(ends.endpoint, ends.credentials, timeout))
     serve(application(operations, token), listen(ends.url, ends.security))
 
 
