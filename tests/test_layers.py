@@ -11,7 +11,9 @@ import fusiond_client
 LAYERS = [
     "__main__",
     "cli",
-    "demo bridges",
+    "demo",
+    "web",
+    "bridges",
     "server",
     "backends",
     "standalone cluster",

@@ -26,7 +26,7 @@ def open_backend(config: Config, clock: Clock) -> Backend:
     return ClusterBackend(config, clock)
 
 
-class _Store(Archive, Locking, Protocol):
+class Store(Archive, Locking, Protocol):
     """A store as the commands see it, from outside its daemon."""
 
 
@@ -39,7 +39,7 @@ def open_locks(place: Path | None) -> closing[Locking]:
     return closing(_open_store(place))
 
 
-def _open_store(place: Path | None) -> _Store:
+def _open_store(place: Path | None) -> Store:
     if place is None or place.is_dir():
         folder = (place or default_state_dir()).absolute()
         return FolderArchive(folder, local_endpoint(folder))
@@ -55,7 +55,7 @@ def record_at(site: Site, event: Event) -> None:
         archive.record(event)
 
 
-def archive_of(site: Site) -> _Store:
+def archive_of(site: Site) -> Store:
     if site.cluster:
         from fusiond.cluster.archive import ClusterArchive
 

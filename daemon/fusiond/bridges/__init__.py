@@ -20,7 +20,7 @@ Public names, by module:
 - http_logins: login_operations
 - mqtt: MqttOutlet
 - relay: Outlet, Relay
-- serving: listen, read_token, serve
+- serving: listen, read_body, read_token, serve
 - strangers: Strangers
 - topics: Topics, checked_topic
 - webhook: WebhookOutlet, signing_key

@@ -67,12 +67,13 @@ def parse_address(url: str, schemes: Schemes, security: Security) -> Address:
         raise InputError(
             f"{host} would be reached in plain text: use {schemes.secure}://, or --allow-plain-text"
         )
+    usual_port = schemes.secure_port if secure else schemes.plain_port
     target = parts.path or "/"
     if parts.query:
         target += f"?{parts.query}"
     return Address(
         host=host,
-        port=port or (schemes.secure_port if secure else schemes.plain_port),
+        port=usual_port if port is None else port,
         user=unquote(parts.username) if parts.username else None,
         target=quote(target, safe="%/:?=&@!$'()*+,;"),
         tls=_tls_context(security) if secure else None,

@@ -58,10 +58,15 @@ class ClusterArchive(ClusterLocking):
 
     def pages(self, near: int | None = None) -> Iterator[Decisions]:
         since = 0.0 if near is None else self._made_at(near)
-        return (page for _, page in self.placed_pages(since))
+        return (page for _, page in self._pages_in(self._records(self._streams.decisions, since)))
 
-    def placed_pages(self, since: float = 0.0) -> Iterator[tuple[int, Decisions]]:
-        for record in self._records(self._streams.decisions, since):
+    def placed_pages(self, after: int = 0) -> Iterator[tuple[int, Decisions]]:
+        log = self._streams.decisions
+        after = max(after, self._run(log.floor()))
+        return self._pages_in(self._streams.bus.iterate(log.scan(after)))
+
+    def _pages_in(self, records: Iterable[StoredMessage]) -> Iterator[tuple[int, Decisions]]:
+        for record in records:
             page = read(record.body, DecisionMessage).decisions
             if page:
                 yield record.seq, codec.decode_decisions(page, self.policy)

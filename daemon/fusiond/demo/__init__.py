@@ -2,5 +2,6 @@
 
 Public names, by module:
 
+- household: run_household
 - run: run_demo
 """

@@ -14,7 +14,9 @@ Public names, by module:
 - labels: *
 - lists: candidate_lists, has_opinion
 - replay: reproduce
+- sentence: sentence
 - site_policy: SitePolicy
+- traces: endings, has_known_winner
 - visits: stored_visits
 - what_if: replay_table, what_if
 """

@@ -27,7 +27,7 @@ NOT_A_SAMPLE = (
     "errors. For true rates, label every visit of some period, or a random draw."
 )
 _VISIT_ID = re.compile(r"/visit-\d+$")
-_FEW_IDS = 16  # more are found sooner in one pass over the history
+FEW_IDS = 16  # more are found sooner in one pass over the history
 _IDS_SHOWN = 5
 
 
@@ -154,7 +154,7 @@ def _decisions_meant(
 
 def _pages_to_search(archive: Archive, ids: set[int | str]) -> Iterator[Decisions]:
     numbers = [id_ for id_ in ids if isinstance(id_, int)]
-    if len(numbers) < len(ids) or len(numbers) > _FEW_IDS:
+    if len(numbers) < len(ids) or len(numbers) > FEW_IDS:
         yield from archive.pages()
         return
     for number in numbers:

@@ -76,11 +76,11 @@ class Person:
     def decisions_naming(self, page: Decisions, policy: Policy) -> Bools:
         named = self.among(page.claim)
         if policy.task.winner_is_person:
-            named |= self.among(page.winner_names) & _has_known_winner(page)
+            named |= self.among(page.winner_names) & has_known_winner(page)
         return named
 
 
-def _has_known_winner(page: Decisions) -> Bools:
+def has_known_winner(page: Decisions) -> Bools:
     """Whether the winner is taken to have been there, and is not just the nearest to a stranger."""
     if page.person is None:
         return page.winner >= 0
@@ -381,7 +381,7 @@ class _Search:
         named = self._person.decisions_naming(page, policy)
         names_anybody = page.claim.astype(bool)
         if policy.task.winner_is_person:
-            names_anybody |= _has_known_winner(page)
+            names_anybody |= has_known_winner(page)
         accepted = page.outcome == ACCEPT
         is_ending = endings(page)
         for row, trace in traces.items():

@@ -21,6 +21,7 @@ docs/training.md describes the method to users.
 
 Public names, by module:
 
+- needs: Needs, labels_needed
 - options: DEFAULT_FAR, DEFAULT_STOLEN_FAR, Options
 - summary: summary
 - train: train

@@ -13,6 +13,7 @@ from fusiond.evaluation.people import People
 from fusiond.policy.schema import Policy
 from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed
 
+FEWEST_ATTEMPTS = 8  # of each label
 LEAST_ACCEPTED = 0.05  # of the windows that should be
 
 # For a search by few people. More visits by the same ones show nothing new about strangers.

@@ -58,7 +58,6 @@ from fusiond.training.thresholds import Promise, thresholds_of
 from fusiond.training.trained import Listing, Trained
 from fusiond.training.training_set import ExpertSet, TrainingSet
 
-_FEWEST_ATTEMPTS = 8  # of each label
 _FEWEST_TO_DEAL = 8  # people; with fewer, folds are made of attempts
 _SUSPICIOUS_MAJORITY = 2  # genuine windows for each of the others
 
@@ -154,10 +153,10 @@ def _check_labels(
         )
     for label in _labels_needed(policy):
         count = people[windows.label == label].attempts
-        if count < _FEWEST_ATTEMPTS:
+        if count < checks.FEWEST_ATTEMPTS:
             raise InputError(
                 f"the table has {count} {LABELS[label]} attempts, and needs "
-                f"{_FEWEST_ATTEMPTS}{hint}"
+                f"{checks.FEWEST_ATTEMPTS}{hint}"
             )
     impostors = people[windows.label == IMPOSTOR]
     checks.check_rate_is_supported(
