@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from fusiond.backend.ledger import Event, Ledger, StoredLabel, Truth, this_user
-from fusiond.columns.decisions import ACCEPT, OUTCOMES, Decisions
+from fusiond.columns.decisions import ACCEPT, OUTCOMES, Decisions, Reason
 from fusiond.errors import InputError, suggestion
 from fusiond.history.archive import Archive
 from fusiond.history.traces import endings
@@ -148,7 +148,9 @@ def _decisions_meant(
         pairs = zip(page.id.tolist(), page.attempt.tolist(), strict=True)
         wanted = np.array([id_ in ids or attempt in attempts for id_, attempt in pairs])
         if wanted.any():
-            note(_unlabelled(page[wanted & ~endings(page)]))
+            # A confirmation was not the model's doing, and must not count for or against it.
+            judged = ~endings(page) & (page.reason != Reason.CONFIRMED)
+            note(_unlabelled(page[wanted & judged]))
     return meant
 
 
@@ -193,7 +195,8 @@ def _labelled(
         raise InputError(f"unknown label {truth[:64]!r}: {suggestion(truth, TRUTHS)}")
     if not decisions:
         raise InputError(
-            f"no decision is stored for {statement.id!r}: it may have been pruned or forgotten"
+            f"no decision is stored for {statement.id!r}: it may have been pruned or forgotten, "
+            "or be a confirmation"
         )
     _refuse_several_visits(decisions, statement)
     subject = statement.subject

@@ -30,6 +30,7 @@ _CAUSES = {
     "same_visit": "this person was accepted already on this visit",
     "step_up": "the first step was not enough, so a second was asked for",
     "abandoned": "the second step that was asked for never came",
+    "confirmed": "the person was verified some other way",
     "stayed_accepted": "the score dipped, but not far enough to end the session",
 }
 
