@@ -1,11 +1,12 @@
 """What the page lists, offers and stores, on the store of a real daemon."""
 
+import random
 from contextlib import closing, contextmanager
 from datetime import date
 
 import pytest
 
-from commands import run
+from commands import refusal, run
 from fusiond.backends import open_archive
 from fusiond.config import read_settings
 from fusiond.history.labels import Labels
@@ -178,3 +179,22 @@ def test_what_train_lacks_falls_with_each_label(monkeypatch):
         assert lacking() == [28, 4]
         site.wall += 31 * 86_400
         assert lacking() == [30, 5]
+
+
+@pytest.mark.slow
+def test_train_refuses_while_one_label_is_lacking_and_works_with_it(tmp_path, monkeypatch):
+    draw = random.Random(0)
+    truths = ["genuine"] * 8 + ["impostor"] * 60
+    scores = [draw.gauss(0.8 if truth == "genuine" else 0.2, 0.04) for truth in truths]
+    with desk_for(FACE) as (site, desk):
+        monkeypatch.setattr("time.time", lambda: site.wall)
+        come(site, *({"score": score, "claim": f"p{n}"} for n, score in enumerate(scores)))
+        site.stop()
+        train = ("train", site.config_path, "--far", "0.05", "-o", tmp_path / "model.json")
+        for id_, truth in enumerate(truths[:-1], 1):
+            desk.label(id_, truth, None)
+        counts = desk.listing(Filter(), None).needs["default"].counts
+        assert [need.lacking for need in counts] == [0, 1]
+        assert "has 59" in refusal(*train)
+        desk.label(len(truths), "impostor", None)
+        run(*train)
