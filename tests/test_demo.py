@@ -20,10 +20,16 @@ def test_the_demo_shows_the_gate_catching_a_fault(tmp_path):
     assert attempts[0] & attempts[1] == {"attempt"}
 
 
-def test_the_demo_shows_a_search_turning_strangers_away():
+def test_the_demo_shows_a_search_turning_strangers_away_and_logins_that_step_up():
     output = run("demo", "--seconds", 0).stdout
     nearest, trained = re.findall(r"(\d+) of (\d+) +(\d+) of (\d+) +\d+ of", output)
     admitted, strangers, refused, members = map(int, trained)
     assert nearest[0] == nearest[1]
     assert admitted <= 0.2 * strangers
     assert refused < 0.3 * members
+    members, impostors = (
+        list(map(int, re.search(rf"{name} +(\d+) +(\d+) +(\d+) *\n", output).groups()))
+        for name in ("members", "impostors")
+    )
+    assert min(members[:2]) > members[2]
+    assert sum(impostors[:2]) <= 0.1 * sum(impostors)

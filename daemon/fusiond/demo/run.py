@@ -13,6 +13,7 @@ import polars as pl
 from rich.console import Console
 
 from fusiond.backends import open_archive
+from fusiond.columns.batch import Batch
 from fusiond.columns.decisions import ACCEPT
 from fusiond.config import read_settings
 from fusiond.demo import script, vowels
@@ -41,18 +42,24 @@ def run_demo(seconds: float, save: list[Path]) -> None:
     """The labelled scores are shared out among the files in `save`."""
     screen = console()
     screen.print(text(vowels.CREDIT, "dim"))
-    _run_verification(screen, seconds, save)
+    attempts = script.attempts(vowels.load("test"))
+    observations = _run_verification(screen, attempts, seconds)
+    _save(observations, attempts, save)
     if save and seconds == 0:
-        # Only the files are wanted, and the search adds nothing to them.
+        # Only the files are wanted, and the other parts add nothing to them.
         return
     # Only now, so that loading scikit-learn here does not hold up the first lines.
+    from fusiond.demo.logins import run_logins
     from fusiond.demo.search import run_search
 
     run_search(screen)
+    run_logins(screen, observations, attempts)
 
 
-def _run_verification(screen: Console, seconds: float, save: list[Path]) -> None:
-    attempts = script.attempts(vowels.load("test"))
+def _run_verification(
+    screen: Console, attempts: list[script.Attempt], seconds: float
+) -> pl.DataFrame:
+    """Returns the scores that the daemon stored."""
     screen.print(
         "\nThree expert processes are each fitting a classifier to 4 of 12 cepstral coefficients..."
     )
@@ -73,7 +80,11 @@ def _run_verification(screen: Console, seconds: float, save: list[Path]) -> None
             f"They stream {len(attempts)} claims to a daemon, half of them false. Some decisions:\n"
         )
         live = _follow(screen, reader, attempts)
-        screen.print("", _results(daemon, attempts, live, save))
+        with open_archive(daemon.state_dir) as archive:
+            stored = stored_table(archive)
+        batch = stored.batch[~np.isnan(stored.batch.score)]
+        screen.print("", _results(read_settings(daemon.config).policy(), batch, attempts, live))
+    return observations_frame(replace(batch, end=None, time=None), stored.classes)
 
 
 def _start(name: str, stack: ExitStack) -> "subprocess.Popen[str]":
@@ -133,18 +144,10 @@ def _save(frame: pl.DataFrame, attempts: list[script.Attempt], paths: list[Path]
 
 
 def _results(
-    daemon: ThrowawayDaemon,
-    attempts: list[script.Attempt],
-    live: dict[str, bool],
-    save: list[Path],
+    policy: Policy, batch: Batch, attempts: list[script.Attempt], live: dict[str, bool]
 ) -> object:
     """The last row is the daemon's own decisions. The others replay what it stored."""
-    with open_archive(daemon.state_dir) as archive:
-        stored = stored_table(archive)
-    policy = read_settings(daemon.config).policy()
-    batch = stored.batch[~np.isnan(stored.batch.score)]
     known = {attempt.id: attempt for attempt in attempts}
-    _save(observations_frame(replace(batch, end=None, time=None), stored.classes), attempts, save)
 
     def row(name: str, ids: list[str], accepted: list[bool]) -> list[str]:
         wrong = np.array(accepted) != [known[id_].genuine for id_ in ids]

@@ -56,9 +56,10 @@ def rows_of(login: Login, time: float, policy: Policy, key: Key | None) -> list[
     """All are captured at one moment, so they are one person's, and every expert has ended.
 
     A look may decide before the last row. So the matchers come after whatever can veto them, and
-    take turns as they do live.
+    take turns as they do live. Those of a second step lead, so that nobody is asked for what they
+    have given.
     """
-    ranked: list[tuple[int, int, Single]] = []
+    ranked: list[tuple[int, bool, int, Single]] = []
     for expert, given in login.scores.items():
         frames = given if isinstance(given, list) else [given]
         for turn, frame in enumerate(frames, 1):
@@ -69,8 +70,9 @@ def rows_of(login: Login, time: float, policy: Policy, key: Key | None) -> list[
                     setattr(row, field, getattr(frame, field))
             else:
                 row.score = frame
-            ranked.append((turn if is_matcher(row, policy) else 0, len(ranked), row))
-    rows = [row for _, _, row in sorted(ranked)]
+            is_first_step = expert_of(row, policy) not in policy.second_step
+            ranked.append((turn if is_matcher(row, policy) else 0, is_first_step, len(ranked), row))
+    rows = [row for *_, row in sorted(ranked)]
     heard = {expert_of(row, policy) for row in rows}
     return rows + list(_excuses(login.attempt, time, heard, policy, key))
 
