@@ -26,11 +26,11 @@ class Backend:
         self.sender = sender
         self.seqs = count(1)
 
-    def tell(self, *logins, seq=None):
+    def tell(self, *logins, seq=None, time=None):
         """By attempt, each decision's reason or each error's code."""
         seq = seq or next(self.seqs)
-        message = {"verify": logins, "sender": self.sender, "seq": seq, "time": self.site.wall}
-        self.replies = self.connection.tell(message)
+        message = {"verify": logins, "sender": self.sender, "seq": seq}
+        self.replies = self.connection.tell(message | {"time": time or self.site.wall})
         answers = {}
         for reply in self.replies:
             answers |= {d["attempt"]: d["reason"] for d in reply.get("decisions", ())}
@@ -69,18 +69,21 @@ def test_experts_with_no_score_are_not_waited_for():
 def test_every_frame_counts_and_liveness_is_heard_before_an_early_look():
     policy = '[window]\nearly = true\n[experts.face]\n[experts.live]\nrole = "liveness"\n'
     with site_for(policy) as site:
-        answers = Backend(site).tell(login("a", {"face": [0.99] * 20, "live": [0.9] + [0.0] * 30}))
+        answers = Backend(site).tell(
+            login("a", {"face": [0.99] * 20, "live": [0.99] * 20 + [0.0] * 60})
+        )
         assert answers == {"a": "liveness_failed"}
 
 
 def test_a_message_sent_again_is_answered_again_and_judged_once_even_after_a_restart():
     with site_for("[window]\ncooldown_seconds = 0\n" + TWO_EXPERTS) as site:
-        logins = login("a", POOR, unique=True), login("b", claim="bo", unique=True)
-        answers = Backend(site).tell(*logins)
+        logins = login("a", POOR, unique=True), login("b", claim="bo")
+        sent = site.wall - 0.001
+        answers = Backend(site).tell(*logins, time=sent)
         site.restart(downtime=2)
-        assert Backend(site).tell(*logins) == answers
+        assert Backend(site).tell(*logins, time=sent) == answers
         site.advance(100)
-        assert Backend(site).tell(*logins) == {}
+        assert Backend(site).tell(*logins, time=sent) == {}
         assert len(site.decisions()) == 2
 
 
@@ -95,6 +98,9 @@ def test_an_attempt_serves_one_login():
         assert other.tell(login("a", claim="bo")) == {"a": "attempt_used"}
         # As if that refusal had been lost.
         assert other.tell(login("a", POOR), seq=2) == {"a": "attempt_used"}
+        site.restart()
+        assert Backend(site, sender="t").tell(login("a", POOR), seq=2) == {"a": "attempt_used"}
+        one = Backend(site, sender="u")
         one.tell(login("b"), login("b", POOR))
         assert [r["error"] for r in one.replies if "error" in r] == ["attempt_used"]
         assert [d["observations"] for d in site.decisions()] == [2, 2]

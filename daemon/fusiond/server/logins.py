@@ -138,16 +138,24 @@ class Logins:
         if earlier := self._readers.newest(attempt):
             unheard = waiting.unheard_in(*earlier)
             if not unheard or unheard != matchers:
-                self._take_retry(waiting, *earlier)
+                self._take_retry(waiting, *earlier, resent_from=None if is_new else time)
                 return None
         if not is_new and len(self._waiting) >= MAX_WAITING_LOGINS:
             raise Refusal(Code.BUSY, "too many logins are waiting for their decisions")
         self._waiting[attempt] = waiting
         return Whole(rows, place, partial(self._settle, waiting)) if is_new else None
 
-    def _take_retry(self, waiting: _Waiting, page: Page, row: int) -> None:
+    def _take_retry(
+        self, waiting: _Waiting, page: Page, row: int, resent_from: float | None
+    ) -> None:
         """Rule 2, for an attempt that has this decision already."""
         digest, _ = self._answered.get(waiting.attempt, (None, 0.0))
+        if digest is None and waiting.digest is not None and resent_from is not None:
+            # Another node or an earlier run took this very message, and may have judged it.
+            record = page.records[row]
+            is_its_own = record.claim == waiting.claim and record.time >= resent_from
+            if is_its_own and not self._reserve(waiting.attempt, waiting.matchers, waiting.digest):
+                digest = waiting.digest
         if waiting.digest != digest:
             raise _USED.copy()
         if waiting.unheard_in(page, row):
