@@ -11,6 +11,7 @@ from fusiond_client import RefusedError, Verifier
 from fusiond_client.testing import ThrowawayDaemon
 from login.test_http import serving
 
+pytestmark = pytest.mark.slow
 DOUBTFUL = 0.5
 
 

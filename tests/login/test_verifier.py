@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from commands import needs
+from commands import needs, run
 from fusiond_client import (
     AsyncReader,
     AsyncVerifier,
@@ -18,7 +18,7 @@ from fusiond_client import (
     Verifier,
 )
 from fusiond_client.testing import ThrowawayDaemon
-from rig import Nats
+from rig import Nats, free_ports
 
 POLICY = """
 [experts.face]
@@ -182,3 +182,25 @@ def test_on_a_cluster_logins_outlive_their_node_and_an_attempt_serves_one():
                 stored = reader.read(5)
                 stored += reader.read(1)
             assert len(stored) == 61
+
+
+@pytest.mark.slow
+def test_over_tcp_only_a_key_with_the_right_confirms_and_that_starts_a_session():
+    policy = POLICY + (
+        '[policies.desk]\nprefix = "desk/"\n[policies.desk.experts.keys]\n'
+        '[policies.desk.window]\nkind = "sliding"\nseconds = 5\nhop_seconds = 0.2\n'
+        "[policies.desk.fusion]\nthreshold = 0.9\nstay_threshold = 0.3\n"
+    )
+    section = f'metrics = ""\nendpoint = ["tcp://127.0.0.1:{free_ports(1)[0]}"]'
+    daemon = ThrowawayDaemon(policy, daemon=section)
+    key = daemon.folder / "web.key"
+    rights = ["--expert", "face", "--expert", "voice", "--write", "in/", "--read", "in/"]
+    run("keys", "add", "web", "-c", daemon.config, "-o", key, *rights, "--confirm", "desk/")
+    with daemon, Verifier(credentials=key) as verifier, daemon.reader(prefix="desk/") as reader:
+        assert verifier.verify("ann", GOOD, attempt="in/1").accepted
+        with pytest.raises(RefusedError, match="forbidden"):
+            verifier.confirm("ann", attempt="in/2")
+        verifier.confirm("ann", attempt="desk/1")
+        with daemon.expert("keys") as keys:
+            keys.publish("desk/1", 0.5, claim="ann")
+        assert next(d for d in reader if d.score == 0.5).reason == "stayed_accepted"
