@@ -35,7 +35,7 @@ def started(script, *arguments, **options):
 
 
 def test_the_door(monkeypatch):
-    policy = (ROOT / "config/door.toml").read_text().replace("seconds = 4.0", "seconds = 60")
+    policy = (ROOT / "config/door.toml").read_text().replace("seconds = 8.0", "seconds = 60")
     visits = [
         ("door-10", {"cy": 0.99}, {"cy": 0.9}),
         ("door-1", {"bo": 0.97, "ann": 0.85}, {"ann": 0.8, "bo": 0.6}),
@@ -50,6 +50,8 @@ def test_the_door(monkeypatch):
                 for name, listed in zip(("face", "voice"), lists, strict=True):
                     with daemon.expert(name) as sensor:
                         sensor.publish(door, candidates=listed, gallery=3, end=True)
+                with daemon.expert("digits") as digits:
+                    digits.publish(door, 1.0, end=True)
                 assert reader.read(30)
             assert controller.stdout.readline() == "stay shut: reject, unknown_person\n"
             assert controller.stdout.readline() == "open for 'ann'\n"

@@ -128,3 +128,9 @@ def test_a_sensors_credentials_are_checked_before_it_starts(tmp_path, monkeypatc
         [sys.executable, "-m", "fusiond_client"], capture_output=True, text=True
     )
     assert (checked.returncode, "cannot be read as credentials" in checked.stderr) == (1, True)
+
+
+@needs("systemd-analyze")
+def test_a_sensor_may_place_its_threads_as_openmp_does():
+    code = "import os; os.sched_setaffinity(0, os.sched_getaffinity(0))"
+    subprocess.run(python_under(SENSOR_UNIT, "-c", code), check=True)

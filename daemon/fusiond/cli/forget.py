@@ -30,6 +30,7 @@ def command(name: str, config_path: Path | None, state: Path | None) -> None:
         )
     if erased.endings_with_name:
         click.echo(f"{erased.endings_with_name:,} blanks keep an attempt id that holds the name.")
+    click.echo("It cannot reach snapshots or other pictures that a sensor has saved.")
     with open_locks(state or config_path) as locks:
         if locks.is_locked(name):
             click.echo("The name stays in the list of locks until `fusiond unlock`.")
