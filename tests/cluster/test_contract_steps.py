@@ -10,8 +10,8 @@ from fusiond.server.confirming import confirm
 from fusiond.server.protocol.messages import Confirm
 
 
-def second_step(attempt):
-    return [face(attempt, claim="ann", expert=name, end=True) for name in ("voice", "iris")]
+def second_step(attempt, claim="ann"):
+    return [face(attempt, claim=claim, expert=name, end=True) for name in ("voice", "iris")]
 
 
 def test_a_step_up_and_its_count_outlive_a_restart(driver_for, tmp_path):
@@ -27,6 +27,8 @@ def test_a_step_up_and_its_count_outlive_a_restart(driver_for, tmp_path):
     (final,) = site.decisions(1)
     assert (final["reason"], final["observations"]) == ("above_threshold", 3)
 
+    site.send(face("c", 0.6, claim="bo", end=True), *second_step("c", "bo"))
+    assert site.reasons(2) == ["step_up", "above_threshold"]
     site.assert_replays()
     for decision, experts in (asked, ["face"]), (final, ["face", "voice", "iris"]):
         arithmetic = json_from("explain", "-c", site.path, decision["id"])["arithmetic"]

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+import numpy as np
 import polars as pl
 
-from fusiond.columns.arrays import microseconds
+from fusiond.columns.arrays import Ints, microseconds
 from fusiond.columns.decisions import Decisions, Reason
 from fusiond.history.pieces import in_pieces
 from fusiond.tables.write import decisions_frame
@@ -42,9 +43,18 @@ def keyed_frame(decisions: Decisions) -> pl.DataFrame:
         instant=microseconds(decisions.time),
         start=microseconds(decisions.start),
         asks=decisions.reason == Reason.STEP_UP,  # its window has a second decision
+        step=_steps(decisions),
     )
 
 
+def _steps(decisions: Decisions) -> Ints:
+    """Tells apart a window's two decisions of one instant, even if a lockout overruled them."""
+    if not decisions.legend.second_step:
+        return np.zeros(len(decisions), np.int64)
+    steps: Ints = decisions.rows.astype(np.int64) + (decisions.reason == Reason.ABANDONED)
+    return steps
+
+
 def stored_frame(decisions: Decisions) -> pl.DataFrame:
-    keys = ("attempt", "window", "instant", "start", "asks")
+    keys = ("attempt", "window", "instant", "start", "asks", "step")
     return keyed_frame(decisions).select(*keys, was_id="id", was="outcome", was_reason="reason")

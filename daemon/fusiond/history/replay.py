@@ -32,7 +32,7 @@ from fusiond.history.traces import endings
 from fusiond.tables.write import decisions_frame
 from fusiond.timeline.entries import Entry, Timeline, public_ids
 
-_KEY = ["window", "instant"]
+_KEY = ["window", "instant", "step"]
 _FROM_THE_RECORD = [REASON_NAMES[Reason.LOCKED_OUT], REASON_NAMES[Reason.LOCKED]]
 
 
