@@ -223,6 +223,79 @@ def test_a_visit_keeps_its_number_while_a_stranger_stays_or_a_member_is_recognis
     assert visits(stranger + frames(14, 15, **sees("bo", 0.4))) == [0, 0, 0, 100]
 
 
+@pytest.mark.parametrize(
+    "last", [frames(2, 2.1, **sees("ann", 0.81)), frames(3.2, 3.3, end=True, **sees("ann", 0.81))]
+)
+def test_one_frame_under_another_name_lets_nobody_in(last):
+    assert accepts(SEARCH, frames(0, 2, **sees("cy", 0.6)) + last) == []
+    assert accepts(SEARCH, frames(0, 2, **sees("bo")) + last) == [("bo", 0.2)]
+
+
+def test_the_live_persons_own_poor_frames_do_not_widen_what_liveness_vouches_for():
+    rows = frames(0, 2, "live", score=0.99) + frames(2, 5, "live", score=0.02)
+    rows += frames(0, 0.1, score=0.3, claim="ann") + frames(2, 5, score=0.95, claim="ann")
+    assert reasons(FACE + LIVE, rows)[0] == "liveness_failed"
+
+
+@pytest.mark.parametrize(
+    ("toml", "member", "stranger"),
+    [
+        ("[fusion]\nthreshold = 0.8\n" + FACE, {"score": 0.99}, {"score": 0.55}),
+        (FACE + "min_density = 0.1", {"score": 0.9, "density": 1}, {"score": 0.9, "density": 0}),
+        (
+            '[fusion]\nclasses = ["ann", "bo", "cy"]\n' + FACE,
+            {"posterior": [0.98, 0.01, 0.01]},
+            {"posterior": [0.4, 0.3, 0.3]},
+        ),
+    ],
+)
+@pytest.mark.parametrize("every", [1, 5])
+def test_a_tailgater_is_told_by_the_policys_own_bar_at_any_frame_rate(
+    toml, member, stranger, every
+):
+    assert accepts(toml, frames(0, 2, **member)[::every])
+    assert accepts(toml, (frames(0, 2, **member) + frames(2, 3, **stranger))[::every]) == []
+
+
+def test_a_glance_away_is_no_stranger():
+    rows = (
+        frames(0, 1, **sees("ann"))
+        + frames(1, 1.8, **sees("cy", 0.5))
+        + frames(1.8, 5, **sees("ann"))
+    )
+    assert reasons(SEARCH, rows) == ["early_accept"]
+    assert accept_stands(SEARCH, rows)
+
+
+@pytest.mark.parametrize("leader", ["ann", "cy"])
+@pytest.mark.parametrize("lag", [0, 0.6])
+def test_walking_up_costs_neither_time_nor_a_voice_clip(leader, lag):
+    faces = frames(0, 1, **sees(leader, 0.6)) + frames(1, 5, **sees("ann"))
+    assert accepts(SEARCH, faces) == [("ann", 1.2)]
+    clip = [{"expert": "voice", "time": 0.8 + lag, "age": lag} | sees("ann")]
+    assert accepts(SEARCH + VOICE, faces + clip) == [("ann", max(1.2, round(0.8 + lag, 2)))]
+
+
+def test_a_swipe_that_was_held_up_is_judged_on_the_frames_since_it():
+    late = [{"expert": "badge", "time": 2.0, "age": 1.0, "claim": "ann"}]
+    assert accepts(SEARCH + BADGE, frames(0, 2, **sees("ann")) + late) == [("ann", 2.0)]
+    rows = frames(0, 0.7, **sees("ann", 0.99)) + frames(0.7, 2, **sees("ann", 0.79))
+    assert accepts(PATIENT + SEARCH + BADGE, rows + late) == []
+
+
+def test_a_crowd_gets_one_accept():
+    rows = [row for name in ("ann", "bo", "cy") for row in frames(0, 9, **sees(name))]
+    assert reasons(SEARCH, rows) == ["two_visits", "early_accept"]
+
+
+def test_an_end_on_every_frame_buys_no_tries_and_no_second_accept():
+    wavering = [
+        r | {"score": 0.6 if n % 10 == 5 else 0.4} for n, r in enumerate(frames(0, 2, end=True))
+    ]
+    assert reasons(FACE, wavering) == ["below_threshold"] * 2
+    assert len(accepts(FACE, frames(0, 30, score=0.9, claim="ann", end=True)[::15])) == 1
+
+
 def test_a_sensor_may_put_end_on_every_frame():
     assert reasons(FACE, frames(0, 5, score=0.9, claim="ann", end=True)) == ["above_threshold"]
     assert len(decided(FACE, frames(0, 2, score=0.1, claim="ann", end=True))) == 2

@@ -163,7 +163,7 @@ def test_a_key_at_its_limit_is_pushed_back_and_others_are_not(limit, attempts):
                 break
         assert limit.split()[0] in reply["message"]
         assert quiet.tell(observation(site, attempt="door-1/q", sender="s", seq=1)) == [{"ack": 1}]
-        site.advance(9)
+        site.advance(12)
         assert noisy.tell(observation(site, sender="s", seq=seq)) == [{"ack": seq}]
 
 

@@ -3,6 +3,7 @@
 How rows are cut into batches never changes a decision. Attempts share no state.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,8 @@ from fusiond.fusion.spellings import are_forms_of
 from fusiond.policy.schema import Policy
 
 END_OF_TIME = (NEVER >> 1) / 1e6
+# Towards the limits. It is remembered for some seconds, but holds no rows.
+_SHARE_OF_A_DECIDED_WINDOW = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,7 +220,10 @@ class Engine:
 
     def usage(self) -> Usage:
         arena = self._windows.arena
-        return Usage(self._windows.count, arena.rows_reserved * arena.row_bytes)
+        still_open = self.open_windows()
+        decided = self._windows.count - still_open
+        counted = still_open + math.ceil(decided * _SHARE_OF_A_DECIDED_WINDOW)
+        return Usage(counted, arena.rows_reserved * arena.row_bytes)
 
     def usage_by_key(self) -> dict[str, Usage]:
         """Windows count against the key that opened them."""
@@ -227,7 +233,8 @@ class Engine:
         # Local rows have the code -1, and bincount takes nothing below 0.
         owners = windows.owner + 1
         size = len(windows.keys.names)
-        count = np.bincount(owners, minlength=size)
+        weights = np.where(windows.due < NEVER, 1.0, _SHARE_OF_A_DECIDED_WINDOW)
+        count = np.ceil(np.bincount(owners, weights, size))
         rows = np.bincount(owners, windows.arena.room, size)
         return {
             key: Usage(int(count[code + 1]), int(rows[code + 1]) * windows.arena.row_bytes)

@@ -3,9 +3,7 @@
 Where an attempt's next window opens depends on how its last was decided. So a batch is taken in
 rounds: in each, every attempt gets as far as its next `Turn`.
 
-Following costs a few lines of Python for each row. A *bare* row says neither who it is of, nor
-when it was captured, nor `end`. Bare rows in an attempt's first window are only pooled, and the
-attempt gets its `Presence` with the first row that is anything more.
+steady.py spares most bulk work all of that.
 
 A stored batch is not followed again. Its `Placing` says what the rules made of it, which stays
 true when the rows around it have been pruned or forgotten.
@@ -19,32 +17,28 @@ import numpy as np
 
 from fusiond.columns.arrays import Ints, Objects, objects, ranges, ranks_within, starts_of
 from fusiond.columns.batch import Coded
-from fusiond.columns.decisions import ACCEPT, REJECT, Decisions, Reason
-from fusiond.engine.arena import gives
-from fusiond.engine.attempt import AttemptWindows
+from fusiond.columns.decisions import ACCEPT, Decisions, Reason
 from fusiond.engine.feed import Arrival, Feed
 from fusiond.engine.looks import reached
-from fusiond.engine.visits import (
+from fusiond.engine.presence import (
     ASKED,
     FIRST,
     NO_ACCEPT,
     NOBODY,
     UNNAMED,
     WHOLE,
-    Follower,
     Presence,
     Row,
-    Turn,
-    awaited_at_each_step,
     person_digest,
     spelling_digest,
 )
+from fusiond.engine.steady import SteadyWindows
+from fusiond.engine.visits import Follower, Turn, awaited_at_each_step
 from fusiond.engine.windows import NEVER, Closing, Judged, Marks, Placing, joined_marks
 from fusiond.fusion.rows import DOUBTED, REPEATED, Columns, capture_times, has_fate, without_ignored
 from fusiond.fusion.sightings import sightings
 from fusiond.policy.schema import Policy
 
-_NOT_BARE = ("claim", "gallery", "posterior", "age", "end")
 _encode_presence = msgspec.msgpack.Encoder().encode
 _decode_presence = msgspec.msgpack.Decoder(Presence).decode
 
@@ -89,18 +83,6 @@ class _Taking:
         self.rows: dict[int, tuple[int, list[Row]]] = {}  # by attempt: from which place on
         self.stretches: list[tuple[Ints, Ints, Ints, Marks]] = []  # attempts, first, stop, marks
 
-    def bare_until(self, first: Ints, stop: Ints) -> Ints:
-        """Where each of these ranges of places has its first row that is not bare."""
-        given = [self.columns[name] for name in _NOT_BARE if name in self.columns]
-        if not given:
-            return stop
-        says_more = np.zeros(len(self.feed.order), bool)
-        for column in given:
-            says_more |= gives(column)
-        places = np.append(says_more[self.feed.order].nonzero()[0], len(says_more))
-        until: Ints = np.minimum(places[places.searchsorted(first)], stop)
-        return until
-
     def note_fates(self, fates: dict[int, int]) -> None:
         if not fates:
             return
@@ -122,7 +104,7 @@ class _Taking:
         return Placing(marks, Coded(names, codes), fates, self.interrupted)
 
 
-class VisitWindows(AttemptWindows):
+class VisitWindows(SteadyWindows):
     """Besides its window, each slot knows who is at its attempt.
 
     Without `window.visits` these are plain attempt windows. It is one class either way, so that
@@ -131,21 +113,12 @@ class VisitWindows(AttemptWindows):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
-        self.cooldown = self.span - self.length
-        self.max_age = round(policy.window.max_age_seconds * 1e6)
-        self._follower = Follower(policy)
         self.presence = self._column("presence", None, object)
-        self.followed = self._column("followed", False, bool)  # whether it has one
-        self.kept_until = self._column("kept_until", 0)
         self.step = self._column("step", WHOLE, np.int8)
-        # What a decided slot with no presence knows.
-        self.claimed = self._column("claimed", NOBODY)
-        self.visitor = self._column("visitor", NOBODY)
-        self.visit_until = self._column("visit_until", 0)
 
     def adopt(self, policy: Policy) -> None:
         super().adopt(policy)
-        self._follower = Follower(policy)
+        self.follower = Follower(policy)
         if not policy.window.visits:
             self.presence[:] = None
             self.followed[:] = False
@@ -153,7 +126,9 @@ class VisitWindows(AttemptWindows):
     @property
     def memory(self) -> int:
         # A visit outlasts its window, and a stall may hold up its last frames.
-        return self.span + self.longest + self.max_age if self.policy.window.visits else self.span
+        if self.policy.window.visits:
+            return self.span + self.longest - self.length + self.follower.patience
+        return self.span
 
     def take(
         self, feed: Feed, columns: Columns, placing: Placing | None, late_before: int
@@ -185,8 +160,12 @@ class VisitWindows(AttemptWindows):
         slots[(due == NEVER) & (self._needed_until(slots) <= time)] = 0
         opens = slots == 0
         stop = feed.first_from(attempts, np.where(opens, time + self.length, due))
-        stop = first.copy() if self.policy.second_step else taking.bare_until(first, stop)
-        followed = (self.followed[slots] | ((due == NEVER) & ~opens) | (stop == first)).nonzero()[0]
+        is_decided = (due == NEVER) & ~opens
+        steady = ~(self.followed[slots] | is_decided)
+        if steady.any():
+            arrival = feed.arrival(slots, first, np.where(steady, stop, first))
+            stop[steady] = first[steady] + self.steady_rows(arrival, taking.columns)
+        followed = (~steady | (stop == first)).nonzero()[0]
         presences: list[Presence] = []
         if len(followed):
             own = slots[followed]
@@ -214,7 +193,7 @@ class VisitWindows(AttemptWindows):
     ) -> tuple[list[bool], list[int]]:
         """For each attempt: whether it opens a window, and where its rows of this round stop."""
         self._look_at_rows(taking, attempts, first)
-        follower = self._follower
+        follower = self.follower
         fates: dict[int, int] = {}
         opens = []
         stops = []
@@ -265,65 +244,51 @@ class VisitWindows(AttemptWindows):
         if not new.any():
             return
         feed = taking.feed
-        columns = taking.columns
         attempts = attempts[new]
         first = first[new]
         sizes = feed.stops[attempts] - first
         places = ranges(first, sizes)
         index = feed.order[places]
-        seen = sightings(self.policy, self.loose_rows(columns, index))
-        arrived = feed.time[places]
-        captured = capture_times(arrived, columns["age"][index] if "age" in columns else None)
-        fields = (
-            (feed.first_row + index).tolist(),
-            arrived.tolist(),
-            captured.tolist(),
-            columns["expert"][index].tolist(),
-            seen.kind.tolist(),
-            _digests(seen.claim),
-            [digest or UNNAMED for digest in _digests(seen.leader)],
-            _digests(seen.runner_up),
-            columns["end"][index].tolist() if "end" in columns else repeat(False),
-        )
-        rows = list(map(Row, *fields))
+        rows = self._as_rows(taking.columns, index, feed.first_row + index, feed.time[places])
         spans = np.column_stack([attempts, first, starts_of(sizes), sizes]).tolist()
         for attempt, place, start, size in spans:
             taking.rows[attempt] = place, rows[start : start + size]
 
-    def _presences(self, slots: Ints) -> list[Presence]:
-        pairs = zip(self.presence[slots].tolist(), slots.tolist(), strict=True)
-        return [known or (self._recall(slot) if slot else Presence()) for known, slot in pairs]
-
-    def _recall(self, slot: int) -> Presence:
-        """The presence of an attempt that has had a window, but was not being followed."""
-        window = int(self.serial[slot])
-        opened = int(self.opened[slot])
-        presence = Presence(
-            visit=window,
-            first_window=window,
-            began=opened,
-            window_began=opened,
-            last_row=opened,
-            accept_matters_until=int(self.kept_until[slot]),
+    def _as_rows(self, columns: Columns, index: Ints, numbers: Ints, arrived: Ints) -> list[Row]:
+        loose = self.loose_rows(columns, index)
+        seen = sightings(self.policy, loose)
+        fields = (
+            numbers.tolist(),
+            arrived.tolist(),
+            capture_times(arrived, loose.age).tolist(),
+            loose.expert.tolist(),
+            seen.kind.tolist(),
+            _digests(seen.claim),
+            [digest or UNNAMED for digest in _digests(seen.leader)],
+            _digests(seen.runner_up),
+            repeat(False) if loose.end is None else loose.end.tolist(),
         )
-        if self.due[slot] < NEVER:
-            ended = sum(1 << int(expert) for expert in self.ends_sent[slot].nonzero()[0])
-            presence.unended = self._follower.awaited & ~ended
-            return presence
-        presence.unended = self._follower.awaited
-        presence.claim = presence.person = int(self.claimed[slot])
-        presence.next_window = int(self.ends[slot])
-        presence.last_row = max(opened, int(self.closed_at[slot]))
-        if self.visitor[slot] != NOBODY:
-            presence.accept = window
-            presence.person = int(self.visitor[slot])
-            presence.last_shown = int(self.visit_until[slot]) - self.length
-            presence.last_row = presence.last_frame = presence.last_shown
-            presence.witnesses = (1 << len(self.policy.names)) - 1
-            presence.balance = 1
-        if presence.claim == UNNAMED:
-            presence.claim = NOBODY
-        return presence
+        return list(map(Row, *fields))
+
+    def _presences(self, slots: Ints) -> list[Presence]:
+        """A slot of 0 stands for an attempt of which nothing is known."""
+        presences: list[Presence] = self.presence[slots].tolist()
+        unknown = (~self.followed[slots]).nonzero()[0]
+        is_open = self.due[slots[unknown]] < NEVER
+        for index in unknown[~is_open].tolist():
+            slot = int(slots[index])
+            presences[index] = self.presence_after(slot) if slot else Presence()
+        if is_open.any():
+            own = slots[unknown[is_open]]
+            sizes = self.arena.size[own]
+            columns = self._read(own, 0, sizes, self.arena.columns)
+            arrived = columns.pop("time")
+            numbers = self.serial[own].repeat(sizes)
+            rows = self._as_rows(columns, np.arange(len(arrived)), numbers, arrived)
+            spans = np.column_stack([unknown[is_open], starts_of(sizes), sizes]).tolist()
+            for index, start, size in spans:
+                presences[index] = self.follower.catch_up(rows[start : start + size])
+        return presences
 
     def _attach(self, slots: Ints, presences: list[Presence]) -> None:
         self.presence[slots] = objects(presences)
@@ -349,12 +314,7 @@ class VisitWindows(AttemptWindows):
         return marks
 
     def restore(self, slots: Ints, marks: Marks) -> None:
-        scheduled = self.ends[slots]
-        super().restore(slots, {name: own for name, own in marks.items() if name != "presence"})
-        # Where marks were joined, 0 stands for one that was not given.
-        self.ends[slots] = np.where(self.ends[slots] == 0, scheduled, self.ends[slots])
-        if "ends" in marks:
-            self.kept_until[slots] = self.visit_until[slots]
+        super().restore(slots, marks)
         if "presence" in marks:
             given = marks["presence"].astype(bool)
             self._attach(slots[given], list(map(_decode_presence, marks["presence"][given])))
@@ -458,15 +418,15 @@ class VisitWindows(AttemptWindows):
     def conclude(self, slots: Ints, decisions: Decisions, time: Ints, how: Closing) -> None:
         followed = self.followed[slots]
         if not followed.any():
-            self._remember(slots, decisions, time)
+            self.remember(slots, decisions, time, how)
         elif not followed.all():
-            self._remember(slots[~followed], decisions[~followed], time[~followed])
+            self.remember(slots[~followed], decisions[~followed], time[~followed], how)
         own = slots[followed]
         presences = self.presence[own].tolist()
         columns = (decisions.window, decisions.reason, time)
         each = zip(presences, *(column[followed].tolist() for column in columns), strict=True)
         for presence, window, reason, at in each:
-            self._follower.decided(presence, window, reason, at, how)
+            self.follower.decided(presence, window, reason, at, how)
         self.kept_until[own] = [presence.kept_until for presence in presences]
         self.ends[own] = time[followed]
         if self.policy.second_step:
@@ -479,26 +439,8 @@ class VisitWindows(AttemptWindows):
 
     def void(self, slots: Ints, reason: Reason, now: int) -> Judged:
         for presence in self.presence[slots[self.followed[slots]]].tolist():
-            self._follower.voided(presence)
+            self.follower.voided(presence)
         return super().void(slots, reason, now)
-
-    def _remember(self, slots: Ints, decisions: Decisions, time: Ints) -> None:
-        """Enough of how these were decided for `_recall` and `_notice_late_rows`."""
-        if decisions.claim.any():
-            self.claimed[slots] = _digests(decisions.claim)
-        if not self.policy.window.visits:
-            return
-        outcome = decisions.outcome
-        failed = (outcome == REJECT) | (decisions.reason == Reason.OVERFLOW)
-        self.ends[slots[~failed]] = time[~failed]
-        accepted = (outcome == ACCEPT).nonzero()[0]
-        own = slots[accepted]
-        self.visitor[slots] = NOBODY
-        self.visitor[own] = np.maximum(self.claimed[own], UNNAMED)
-        if self.policy.task.winner_is_person:
-            self.visitor[own] = _digests(decisions.winner_names[accepted])
-        self.visit_until[own] = time[accepted] + self.length
-        self.kept_until[own] = time[accepted] + max(self.length, self.max_age)
 
     def _notice_late_rows(self, feed: Feed, columns: Columns) -> None:
         """With no visits, a newcomer's rows may only be late. They still outdate the decision."""
@@ -510,8 +452,7 @@ class VisitWindows(AttemptWindows):
         rows = self.loose_rows(columns, feed.order[late])
         newcomer = rows.scored & (self.ends_sent[slots, rows.expert] > 0)
         if rows.claim is not None:
-            claims = np.array(_digests(rows.named(rows.claim)))
-            newcomer |= (claims != NOBODY) & (claims != self.claimed[slots])
+            newcomer |= (rows.claim >= 0) & (rows.named(rows.claim) != self.person[slots])
         outdated = slots[newcomer & ~self.policy.has_role["shadow"][rows.expert]]
         self.first_window[outdated] = self.serial[outdated] + 1
 
@@ -527,7 +468,7 @@ class VisitWindows(AttemptWindows):
             own = np.array([latest])
             (presence,) = self._presences(own)
             window = presence.accept if slot == latest else int(self.serial[slot])
-            self._follower.take_back(presence, window)
+            self.follower.take_back(presence, window)
             self._attach(own, [presence])
 
     def _needed_until(self, slots: Ints | slice) -> Ints:

@@ -6,15 +6,15 @@ Public names, by module:
 - combining: combine
 - judge: judge, verdicts_on
 - margins: FEWEST_FRAMES
-- moments: SAME_MOMENT
-- pooling: Pooled, gate_and_calibrate, pool
+- moments: SAME_MOMENT, UNBROKEN
+- pooling: Pooled, gate_and_calibrate, pool, pool_at
 - rows: Columns, DOUBTED, IGNORED, REPEATED, Rows, capture_times, expert_codes, has_fate,
   opinion_columns, without_ignored
 - search.arithmetic: arithmetic
 - search.evidence: Entries, Pairs, by_matcher, evidence_of, gains_needed, model_of
 - search.lists: Lists
 - search.trained: pooled_lists
-- sightings: ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE, sightings
+- sightings: ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE, kinds_of, sightings
 - spellings: are_forms_of, with_one_spelling
 - steps: OF_FIRST_STEP, of_first_experts
 - validity: *

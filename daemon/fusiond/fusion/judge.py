@@ -11,7 +11,7 @@ from fusiond.fusion.claims import Claims, claims_of
 from fusiond.fusion.combining import Combined, combine, past_own_threshold
 from fusiond.fusion.margins import has_margin
 from fusiond.fusion.moments import earliest_ages, holds_stale_rows
-from fusiond.fusion.pooling import Pooled, pool
+from fusiond.fusion.pooling import Pooled, pool_at
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.trained import by_search_model
 from fusiond.fusion.search.vendor import by_vendor_thresholds
@@ -22,8 +22,7 @@ from fusiond.policy.schema import Policy
 
 def judge(policy: Policy, rows: Rows, look: int | None = None) -> Verdicts:
     """Judge each window: finally, or at early look number `look`."""
-    level = policy.model.looks[look].level if policy.model and look is not None else -1
-    return verdicts_on(policy, pool(policy, rows, level), look)
+    return verdicts_on(policy, pool_at(policy, rows, look), look)
 
 
 def verdicts_on(policy: Policy, pooled: Pooled, look: int | None = None) -> Verdicts:

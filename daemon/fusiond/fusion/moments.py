@@ -3,11 +3,13 @@
 import numpy as np
 
 from fusiond.columns.arrays import Bools, Floats, Ints, starts_of
+from fusiond.fusion.favour import leaders
 from fusiond.fusion.rows import Rows
 from fusiond.policy.schema import Policy
 
 # In microseconds. It allows for sensors' clocks, and for a frame taken as a badge was read.
 SAME_MOMENT = 100_000
+UNBROKEN = 250_000  # nobody can take another's place within this
 # How far outside the matcher's frames a liveness row may lie: one of a stream, and a lone verdict.
 _BESIDE_A_FRAME = 50_000
 _BESIDE_A_TAKE = 500_000
@@ -37,38 +39,58 @@ def of_one_moment(policy: Policy, rows: Rows) -> Bools | None:
     return within
 
 
-def vouching_in_time(policy: Policy, rows: Rows, believed: Bools) -> Bools | None:
-    """False for liveness that was captured outside the span of the frames. None stands for none.
+def vouching_in_time(policy: Policy, rows: Rows, believed: Bools, good: Bools) -> Bools:
+    """False for liveness that was captured outside the span of the frames that it vouches for.
 
-    Otherwise a live person could stand there first, and then hold up a photograph. A stream vouches
-    for the matcher that has most frames, since another's lone clip could widen the span. A lone
-    verdict may be on any matcher's take. Of two steps, it vouches for the first.
+    Otherwise a live person could stand there first, and then hold up a photograph. So the frames
+    are the good ones of whoever was shown last, if there are any. A stream vouches for the matcher
+    that has most, since another's lone clip could widen the span. A lone verdict may be on any
+    matcher's take. Of two steps, it vouches for the first.
     """
-    if "liveness" not in policy.roles or not policy.window.visits or rows.time is None:
-        return None
-    shape = (len(policy.names), len(rows.sizes))
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
+    windows = len(rows.sizes)
+    window = np.arange(windows).repeat(rows.sizes)
     cell = (rows.expert, window)
-    count = np.zeros(shape, np.intp)
-    np.add.at(count, cell, believed)
-    watched = policy.has_role["matcher"] & ~policy.later
-    most = count[watched].max(0, initial=0)
-    frames = believed & watched[rows.expert]
+    frames = believed & (policy.has_role["matcher"] & ~policy.later)[rows.expert]
+    leader = leaders(rows)
+    last_good = np.full(windows, -1)
+    np.maximum.at(last_good, window[frames & good], (frames & good).nonzero()[0])
+    frames &= (last_good[window] < 0) | (good & (leader == leader[last_good[window]]))
+
+    count = np.zeros((len(policy.names), windows), np.intp)
+    is_liveness = policy.has_role["liveness"][rows.expert]
+    np.add.at(count, cell, frames | (believed & is_liveness))
+    most = count[policy.has_role["matcher"]].max(0, initial=0)
     captured = rows.captured
 
-    def beside(chosen: Bools, slack: int) -> Bools:
+    def beside(chosen: Bools, before: Ints | int, after: int) -> Bools:
         """With no frames there is nothing to be outside of."""
         first = np.where(most > 0, _FAR_OFF, -_FAR_OFF)
         last = -first
         np.minimum.at(first, window[chosen], captured[chosen])
         np.maximum.at(last, window[chosen], captured[chosen])
-        near: Bools = (captured >= first[window] - slack) & (captured <= last[window] + slack)
+        near: Bools = (captured >= first[window] - before) & (captured <= last[window] + after)
         return near
 
-    within = beside(frames & (count[cell] == most[window]), _BESIDE_A_FRAME)
-    within |= (count[cell] == 1) & beside(frames, _BESIDE_A_TAKE)
-    in_time: Bools = within | ~policy.has_role["liveness"][rows.expert]
+    # Until it says `end`, what looks like a lone verdict may be the first of a stream.
+    has_ended = np.zeros(count.shape, bool)
+    if rows.end is not None:
+        has_ended[rows.expert[rows.end], window[rows.end]] = True
+    before = np.where(has_ended[cell], _BESIDE_A_TAKE, _BESIDE_A_FRAME)
+    within = beside(frames & (count[cell] == most[window]), _BESIDE_A_FRAME, _BESIDE_A_FRAME)
+    within |= (count[cell] == 1) & beside(frames, before, _BESIDE_A_TAKE)
+    in_time: Bools = within | ~is_liveness
     return in_time
+
+
+def since_the_swipe(policy: Policy, rows: Rows) -> Bools:
+    """A swipe that came late joins a window, whose earlier frames may be of a passer-by."""
+    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
+    captured = rows.captured
+    swipes = policy.has_role["claim"][rows.expert] & (rows.claim is not None and rows.claim >= 0)
+    swiped = np.full(len(rows.sizes), _FAR_OFF)
+    np.minimum.at(swiped, window[swipes], captured[swipes])
+    since: Bools = (swiped == _FAR_OFF)[window] | (captured >= swiped[window] - UNBROKEN)
+    return since
 
 
 def earliest_ages(rows: Rows, window: Ints) -> Floats:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fusiond.columns.arrays import Bools, Floats, Ints, grouping_order, ranks_within
-from fusiond.fusion.moments import of_one_moment, vouching_in_time
+from fusiond.fusion.favour import favours
+from fusiond.fusion.moments import of_one_moment, since_the_swipe, vouching_in_time
 from fusiond.fusion.rows import Rows
 from fusiond.fusion.search.evidence import believed_lists, best_ratios
 from fusiond.policy.combiners import evidence_of
@@ -123,13 +124,47 @@ def _past_gates(policy: Policy, rows: Rows) -> Bools:
     together = of_one_moment(policy, rows)
     if together is not None:
         passed &= together
-    in_time = vouching_in_time(policy, rows, passed)
-    if in_time is not None:
-        passed &= in_time
     return passed
 
 
-def pool(policy: Policy, rows: Rows, level: int = -1) -> Pooled:
+def _of_whoever_is_there(policy: Policy, rows: Rows, is_early: bool) -> Bools | None:
+    """Which rows are evidence on the window's person, where windows follow people."""
+    has_companions = policy.window.visits and policy.roles & {"liveness", "claim"}
+    if rows.time is None or not (has_companions or is_early):
+        return None
+    believed, scores = gate_and_calibrate(policy, rows)
+    good = believed & favours(policy, rows, scores)
+    theirs = np.ones(len(good), bool)
+    if has_companions and "claim" in policy.roles:
+        theirs &= since_the_swipe(policy, rows)
+    if is_early:
+        theirs &= ~_lead_in(policy, rows, good & theirs)
+    if has_companions and "liveness" in policy.roles:
+        theirs &= vouching_in_time(policy, rows, believed & theirs, good)
+    return theirs
+
+
+def _lead_in(policy: Policy, rows: Rows, good: Bools) -> Bools:
+    """Each matcher's frames before its first good one, as of somebody walking up."""
+    cell = (rows.expert, np.arange(len(rows.sizes)).repeat(rows.sizes))
+    place = np.arange(len(good))
+    first_good = np.full((len(policy.names), len(rows.sizes)), len(good))
+    np.minimum.at(first_good, cell, np.where(good, place, len(good)))
+    has_one = first_good[cell] < len(good)
+    lead_in: Bools = has_one & (place < first_good[cell]) & policy.has_role["matcher"][rows.expert]
+    return lead_in
+
+
+def pool_at(policy: Policy, rows: Rows, look: int | None) -> Pooled:
+    """For early look number `look`, or for the final judgement."""
+    if look is None:
+        return pool(policy, rows)
+    if policy.model:
+        return pool(policy, rows, policy.model.looks[look].level)
+    return pool(policy, rows, by_margin=policy.looks_by_margin)
+
+
+def pool(policy: Policy, rows: Rows, level: int = -1, *, by_margin: bool = False) -> Pooled:
     """Under a model, no more frames are pooled than it has at that level."""
     experts = len(policy.experts)
     windows = len(rows.sizes)
@@ -141,6 +176,9 @@ def pool(policy: Policy, rows: Rows, level: int = -1) -> Pooled:
         return np.bincount(some, minlength=experts * windows).reshape(experts, windows)
 
     passed, scores = _gating_for(policy).to_pool(policy, rows)
+    theirs = _of_whoever_is_there(policy, rows, by_margin)
+    if theirs is not None:
+        passed &= theirs
     index = slice(None) if passed.all() else passed.nonzero()[0]
     kept = Kept(rows, index, cells[index], tally(cells[index]))
     gated = tally(cells[:0] if isinstance(index, slice) else cells[rows.scored & ~passed])

@@ -17,7 +17,7 @@ from fusiond.engine.offline import rows_at
 from fusiond.errors import InputError
 from fusiond.fusion.combining import combine
 from fusiond.fusion.judge import verdicts_on
-from fusiond.fusion.pooling import Pooled, gate_and_calibrate, pool
+from fusiond.fusion.pooling import Pooled, gate_and_calibrate, pool_at
 from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.fusion.search.arithmetic import arithmetic as search_arithmetic
 from fusiond.fusion.steps import OF_FIRST_STEP, of_first_experts
@@ -53,10 +53,7 @@ def explain(archive: Archive, id_: int) -> dict[str, Any]:
         return found
     rows = rows_at(policy, batch, np.arange(len(batch)), decision.rows, fates)
     look = int(decision.look[0])
-    if policy.model and look >= 0:
-        pooled = pool(policy, rows, policy.model.looks[look].level)
-    else:
-        pooled = pool(policy, rows)
+    pooled = pool_at(policy, rows, look if look >= 0 else None)
     found["observations"] = _rows(policy, batch, pooled, has_fate(fates, IGNORED))
     if policy.task.needs_lists:
         found["arithmetic"] = search_arithmetic(policy, pooled, look if look >= 0 else None)
@@ -146,6 +143,8 @@ def _rows(policy: Policy, batch: Batch, pooled: Pooled, theirs: Bools) -> list[d
     rows = pooled.kept.rows
     passed, values = gate_and_calibrate(policy, rows)
     fate = np.where(rows.scored, np.where(passed, "past the trained count", "gated"), "no opinion")
+    if policy.model is None:
+        fate[rows.scored & passed] = "of another moment"
     fate[pooled.kept.index] = "pooled"
     fate[theirs] = "of another step or person" if policy.second_step else "somebody else's"
     fate[policy.has_role["claim"][rows.expert]] = "claim"
