@@ -249,6 +249,19 @@ def asking(world):
     _asking(world, give_since=False)
 
 
+def asking_after_a_missed_visitor(world):
+    """Chance seldom lines this up, so it is spelled out."""
+    with Reader(world.endpoint) as reader:
+        world.show("ann", 0.97)
+        world.deliver()
+        world.pass_time(0.6)
+        world.cut_until = dict.fromkeys(world.sensors, world.now + 0.5)
+        world.show("ann", 0.2, end=False)
+        with suppress(TimeoutError):
+            if reader.wait_for(DOOR, WINDOW + 0.5).accepted:
+                world.open()
+
+
 def following(world):
     """A controller that opens on each accept, stalls, and is killed at the worst moment."""
     start = world.random.choice(
@@ -410,9 +423,9 @@ def _simulated_time(site):
         yield
 
 
-def simulate(seed):
+def simulate(seed, controller=None):
     """Returns how often the door rightly opened."""
-    controller = CONTROLLERS[seed % len(CONTROLLERS)]
+    controller = controller or CONTROLLERS[seed % len(CONTROLLERS)]
     choices = random.Random(f"policy {seed}")
     experts = choices.choice([("face",), ("face", "voice")])
     with (

@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from door_simulation import CONTROLLERS, WrongOpening, simulate
+from door_simulation import (
+    CONTROLLERS,
+    NeedlessRefusal,
+    WrongOpening,
+    asking,
+    asking_after_a_missed_visitor,
+    queueing,
+    simulate,
+)
 from fusiond.engine.engine import Engine
 from fusiond.engine.windows import Present
 from fusiond.server.reading.read_replies import ReadReply
@@ -19,9 +27,10 @@ def seeds_of(controller, count):
     return range(CONTROLLERS.index(controller), count * len(CONTROLLERS), len(CONTROLLERS))
 
 
+@pytest.mark.parametrize("count", [2, pytest.param(8, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("controller", CONTROLLERS, ids=lambda controller: controller.__name__)
-def test_the_door_opens_only_for_a_member_who_is_there(controller):
-    assert sum(map(simulate, seeds_of(controller, 6))) > 0
+def test_the_door_opens_for_each_member_who_is_there_and_nobody_else(controller, count):
+    assert sum(map(simulate, seeds_of(controller, count))) > 0
 
 
 def hand_out_again(monkeypatch):
@@ -80,18 +89,17 @@ def keep_quiet_about_trouble(monkeypatch):
 
 # Each with a seed that shows it. Should timing spoil that one, more of its controller follow.
 UNDONE = {
-    hand_out_again: 37,
-    ignore_later_rows: 113,
-    ignore_frames_in_flight: 77,
-    overlook_refused_frames: 385,
-    compare_since_with_the_decision: 88,
-    expire_by_the_wall_clock: 2,
+    hand_out_again: 1,
+    overlook_refused_frames: 401,
+    compare_since_with_the_decision: 175,
+    expire_by_the_wall_clock: 182,
     save_the_cursor_afterwards: 2,
-    trust_accepts_from_before_the_reader: 134,
-    keep_quiet_about_trouble: 47,
+    trust_accepts_from_before_the_reader: 47,
+    keep_quiet_about_trouble: 53,
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("undo", UNDONE, ids=lambda undo: undo.__name__)
 def test_it_fails_without_each_safeguard(undo, monkeypatch):
     undo(monkeypatch)
@@ -100,5 +108,20 @@ def test_it_fails_without_each_safeguard(undo, monkeypatch):
             simulate(seed)
 
 
+@pytest.mark.parametrize("undo", [ignore_later_rows, ignore_frames_in_flight])
+def test_a_missed_accept_would_go_to_the_next_visitor_without_each_safeguard(undo, monkeypatch):
+    simulate(1, asking_after_a_missed_visitor)
+    undo(monkeypatch)
+    with pytest.raises(WrongOpening):
+        simulate(1, asking_after_a_missed_visitor)
+
+
+def test_it_notices_members_who_are_kept_waiting(monkeypatch):
+    monkeypatch.setattr("fusiond.fusion.judge.has_margin", lambda *_: False)
+    with pytest.raises(NeedlessRefusal):
+        for seed in range(0, 60, 3):
+            simulate(seed, queueing)
+
+
 def test_a_strangers_lists_just_after_a_restart_do_not_get_the_accept_from_before():
-    simulate(45)
+    simulate(45, asking)
