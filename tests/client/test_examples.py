@@ -6,6 +6,7 @@ import pty
 import select
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -37,21 +38,22 @@ def started(script, *arguments, **options):
 def test_the_door(monkeypatch):
     policy = (ROOT / "config/door.toml").read_text().replace("seconds = 8.0", "seconds = 60")
     visits = [
-        ("door-10", {"cy": 0.99}, {"cy": 0.9}),
-        ("door-1", {"bo": 0.97, "ann": 0.85}, {"ann": 0.8, "bo": 0.6}),
-        ("door-1", {"ann": 0.97, "bo": 0.85}, {"ann": 0.8, "bo": 0.6}),
+        ("door-10", 1, {"cy": 0.99}, {"cy": 0.9}),
+        ("door-1", 1, {"bo": 0.97, "ann": 0.85}, {"ann": 0.8, "bo": 0.6}),
+        ("door-1", 0, {"ann": 0.97, "bo": 0.85}, {"ann": 0.8, "bo": 0.6}),
     ]
     policy = policy.replace("[window]", "[window]\ncooldown_seconds = 0")
     with ThrowawayDaemon(policy) as daemon, daemon.reader() as reader:
         monkeypatch.setenv("FUSIOND_ENDPOINT", daemon.endpoint)
         with started("door/controller.py") as controller:
             assert "watching" in controller.stdout.readline()
-            for door, *lists in visits:
+            for door, seconds_ago, *lists in visits:
+                captured = time.time() - seconds_ago
                 for name, listed in zip(("face", "voice"), lists, strict=True):
                     with daemon.expert(name) as sensor:
-                        sensor.publish(door, candidates=listed, gallery=3, end=True)
+                        sensor.publish(door, candidates=listed, gallery=3, time=captured, end=True)
                 with daemon.expert("digits") as digits:
-                    digits.publish(door, 1.0, end=True)
+                    digits.publish(door, 1.0, time=captured, end=True)
                 assert reader.read(30)
             assert controller.stdout.readline() == "stay shut: reject, unknown_person\n"
             assert controller.stdout.readline() == "open for 'ann'\n"
