@@ -136,6 +136,18 @@ def test_matchers_of_one_trait_are_guarded_together(tmp_path):
     assert "one factor of a member's" in run(*options).stdout
 
 
+def test_eval_measures_the_same_whether_or_not_the_table_names_claims(tmp_path):
+    train(tmp_path, "--stolen-far", "off")
+    named = [row | {"claim": f"p{number % 50}"} for number, row in enumerate(TRAINING)]
+    tables = (tmp_path / "train.csv", write_rows(tmp_path / "named.csv", named))
+    plain, claimed = (
+        [own["accepted"] for own in json_from("eval", t, "--model", tmp_path / "m.json")["stolen"]]
+        for t in tables
+    )
+    assert max(plain) > STOLEN_FAR
+    assert claimed == pytest.approx(plain, abs=0.02)
+
+
 def test_a_set_of_matchers_that_is_all_one_factor_cannot_accept(tmp_path):
     train(tmp_path, "--factor", "face,face2", "--min-experts", 2)
     members = claims(2, 100, face=7, voice=3.5)

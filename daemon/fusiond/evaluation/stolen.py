@@ -64,9 +64,13 @@ def _put_together(cast: Cast, thief: Ints, owner: Ints, thiefs_own: Bools) -> Ro
     for name in {field.name for field in fields(Rows)} - {"sizes", "claims", *_OF_ONE_VISIT}:
         owners = getattr(cast.as_owners, name)
         if owners is not None:
-            theirs = (
-                np.full(len(kept), -1) if name == "claim" else getattr(cast.as_thieves, name)[kept]
-            )
+            if name == "claim":
+                # A thief claims the owner's name at every sensor. Any other would be a conflict.
+                claim = np.full(len(thief), -1)
+                np.maximum.at(claim, taken_in, owners[taken])
+                theirs = claim[kept_in]
+            else:
+                theirs = getattr(cast.as_thieves, name)[kept]
             columns[name] = np.concatenate([theirs, owners[taken]])[order]
     return Rows(np.bincount(window, minlength=len(thief)), claims=cast.as_owners.claims, **columns)
 
