@@ -79,6 +79,13 @@ def test_slips_in_a_table_of_claims_are_named_and_a_mark_is_no_impostor():
     assert json_from("eval", table)["windows"]["impostor"] == 26
 
 
+@pytest.mark.parametrize("word", ["unknown", "N/A", "not sure", "bob?"])
+def test_a_word_for_not_knowing_is_named_in_a_table_of_claims(word):
+    lines = ["ann,ann,0.9", "bob,bob,0.8", f"ann,{word},0.85", "bob,ann,0.2", f"bob,{word},0.1"]
+    said = run("eval", save("t.csv", ["claim,subject,face", *lines])).stderr
+    assert f"line 4: subject {word!r} is taken for an impostor: if nobody knows" in said
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_prediction_does_not_pass_for_the_label(sign):
     scores = np.random.default_rng(0).normal(size=400) + 2 * (np.arange(400) % 2)

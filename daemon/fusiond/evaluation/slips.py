@@ -16,6 +16,7 @@ MOST_NAMED = 10  # in notes of one kind
 _CROWD = 10  # scores of each label. Chance would all but never leave so many in perfect order
 _NEAR = 0.5  # standard deviations
 _NUMBER = re.compile(r"\d+")
+_UNSURE = re.compile(r"(?i)unknown|n/a|unsure|not sure|don.?t know|no idea|tbd|.*\?")
 _ALIKE = 0.65  # difflib's ratio, for names a letter or two apart
 
 
@@ -40,7 +41,10 @@ def without_marks_for_names(table: Table) -> Table:
 
 
 def with_misspelt_subjects_noted(table: Table) -> Table:
-    """In verification, one who is never claimed, and claims only a name much like their own."""
+    """In verification, one who is never claimed, and claims only a name much like their own.
+
+    A word such as `n/a` may be a slip too, whoever it claims.
+    """
     people = people_columns(table)
     if len(people) < 2:
         return table
@@ -51,14 +55,19 @@ def with_misspelt_subjects_noted(table: Table) -> Table:
     _, first, own = np.unique(subject.codes[rows], return_index=True, return_inverse=True)
     claims_others = np.bincount(own, claim.codes[rows] != claim.codes[rows[first]][own]) > 0
     notes = []
-    for row in np.sort(rows[first[~claims_others]]).tolist():
+    for row, claims_one in sorted(zip(rows[first].tolist(), ~claims_others, strict=True)):
         name = subject.names[subject.codes[row]]
         meant = claim.names[claim.codes[row]]
-        if looks_misspelt(name, meant):
-            notes.append(
-                f"{table.where_stated('subject', row)}: subject {name[:64]!r} is taken for an "
-                f"impostor: did you mean {meant[:64]!r}?"
-            )
+        if claims_one and looks_misspelt(name, meant):
+            advice = f"did you mean {meant[:64]!r}?"
+        elif _UNSURE.fullmatch(name.strip()):
+            advice = "if nobody knows who it was, leave it empty"
+        else:
+            continue
+        notes.append(
+            f"{table.where_stated('subject', row)}: subject {name[:64]!r} is taken for an "
+            f"impostor: {advice}"
+        )
     return table.noting(*notes[:MOST_NAMED], *and_more(len(notes)))
 
 
