@@ -136,6 +136,46 @@ def test_matchers_of_one_trait_are_guarded_together(tmp_path):
     assert "one factor of a member's" in run(*options).stdout
 
 
+@pytest.mark.parametrize(
+    "second",
+    [lambda row: row["face2"], lambda row: 20 - row["face2"], lambda row: int(row["face"] > 5.5)],
+    ids=["similarity", "distance", "verdict"],
+)
+def test_matchers_that_plainly_measure_one_trait_need_not_be_named(tmp_path, second):
+    def scored(rows):
+        return [row | {"face2": second(row)} for row in rows]
+
+    assert "face and face2 favour the same impostors" in train(tmp_path, rows=scored(TRAINING))
+    assert share_accepted(tmp_path, scored(claims(2, 1000, face=7))) <= STOLEN_FAR
+
+
+def test_matchers_that_may_measure_one_trait_are_pointed_out(tmp_path):
+    noise = np.random.default_rng(5).normal(0, 1.5, len(TRAINING)).round(4)
+    rows = [row | {"face2": row["face2"] + more} for row, more in zip(TRAINING, noise, strict=True)]
+    said = train(tmp_path, rows=rows)
+    assert "(face, face2, voice)" in said
+    assert "give --factor face,face2." in said
+
+
+def test_matchers_stay_apart_if_so_named_or_if_there_is_no_other_trait(tmp_path):
+    said = train(tmp_path, "--factor", "face2")
+    assert "(face, face2, voice)" in said
+    assert "favour" not in said
+    said = train(tmp_path, "--shadow", "voice")
+    assert "(face, face2) is accepted" in said
+    assert "no guard stops somebody who has stolen it." in said
+
+
+def test_a_search_finds_matchers_of_one_trait_too(tmp_path):
+    rows = long_rows(door().members(2))
+    faces = [row for row in rows if row["expert"] == "face"]
+    again = [row | {"expert": "face2", "score": round(2 - 2 * row["score"], 6)} for row in faces]
+    table = write_rows(tmp_path / "in.csv", rows + again)
+    run("train", table, "-o", tmp_path / "m.json", "--far", 0.05)
+    factors = read_model(tmp_path / "m.json").policy.search_model.factors
+    assert factors.matchers == (("face", "face2"), ("voice",))
+
+
 def test_eval_measures_the_same_whether_or_not_the_table_names_claims(tmp_path):
     train(tmp_path, "--stolen-far", "off")
     named = [row | {"claim": f"p{number % 50}"} for number, row in enumerate(TRAINING)]

@@ -36,7 +36,7 @@ def _lists(_: click.Context, __: click.Parameter, values: list[str]) -> tuple[tu
     multiple=True,
     metavar="EXPERT,EXPERT",
     callback=_lists,
-    help="Matchers of one trait.  [default: each is a factor]",
+    help="Matchers of one trait.  [default: each is a factor, unless it echoes another]",
 )
 @click.option(
     "--confidence",

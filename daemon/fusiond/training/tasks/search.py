@@ -28,6 +28,7 @@ from fusiond.training.factors import (
     factors_asked_for,
     notes_on_factors,
 )
+from fusiond.training.kinship import kinships_of_lists, unnamed_matchers, with_kin_joined
 from fusiond.training.options import DEFAULT_FAR, Options
 from fusiond.training.profiles import with_profiles
 from fusiond.training.search import summary
@@ -98,6 +99,9 @@ class SearchTrainer(Trainer):
             self._check_rise_is_not_the_cause(table_as_given, settings, options)
         _check_can_accept(unguarded, decided, examples, promise)
         progress("guarding each factor")
+        unnamed = unnamed_matchers(factors, options.factors)
+        kinships = kinships_of_lists(policy, examples.strangers, unnamed)
+        factors, kin_notes = with_kin_joined(factors, kinships)
         policy = with_guards(policy, factors, examples)
         accepted, _ = _members_outcomes(policy, rows, visitors)
         check_guard_is_of_use(factors, unguarded, accepted)
@@ -107,6 +111,7 @@ class SearchTrainer(Trainer):
             [
                 *summary.notes(policy, windows, examples, 1 - accepted.mean(), search_far),
                 *notes_on_factors(policy, factors, unguarded, accepted),
+                *kin_notes,
             ],
         )
 

@@ -44,6 +44,7 @@ from fusiond.training.first_step import first_experts, first_step, notes_on_step
 from fusiond.training.fitted import Fitted, assembled
 from fusiond.training.folds import Folds
 from fusiond.training.guards import with_guards
+from fusiond.training.kinship import kinships_of_scores, unnamed_matchers, with_kin_joined
 from fusiond.training.levels import with_levels
 from fusiond.training.options import DEFAULT_FAR, Options
 from fusiond.training.profiles import with_profiles
@@ -89,6 +90,8 @@ class VerificationTrainer(Trainer):
         policy = with_profiles(policy, People.of(windows), kinds)
         policy = gating.with_score_gates(policy, windows, settings)
         _check_labels_are_not_swapped(policy, windows, settings)
+        unnamed = unnamed_matchers(factors, options.factors)
+        factors, kin_notes = with_kin_joined(factors, kinships_of_scores(policy, windows, unnamed))
         table, windows, stand_in_notes = with_stand_ins(table, policy, windows)
 
         data = _training_set(policy, windows, promise)
@@ -119,6 +122,7 @@ class VerificationTrainer(Trainer):
                 *notes_on(policy, data),
                 *notes_on_steps(policy, factors, members.reason),
                 *notes_on_factors(policy, factors, unguarded, guarded),
+                *kin_notes,
                 *stand_in_notes,
                 *common_notes(selection),
             ],
@@ -180,9 +184,9 @@ def _check_imitators(windows: Labelled, people: People) -> None:
     if imitators < FEWEST_PEOPLE:
         raise InputError(
             f"the subject column has only {imitators} behind all the impostor attempts, or most of "
-            f"them. That says nothing of how other people would do: record at least "
-            f"{FEWEST_PEOPLE} about equally, and 20 if you can. Leave subject empty for a stranger "
-            "who came once"
+            "them. That says nothing of how other people would do: record at least "
+            f"{FEWEST_PEOPLE} people about equally, and 20 if you can. Leave subject empty for a "
+            "stranger who came once. A household with no guests should stay on fixed thresholds"
         )
 
 
