@@ -13,6 +13,7 @@ from fusiond_client.clock import local_now
 from fusiond_client.conversation import SILENT_SECONDS, WAIT_SECONDS, Answer, Conversation, Line
 from fusiond_client.decision import Decision
 from fusiond_client.link import Link, Message
+from fusiond_client.wire import MAX_PAGE_LENGTH
 
 OLDEST = "oldest"
 _PING_SECONDS = 2.0
@@ -46,6 +47,7 @@ class Feed:
         self._spent_store, _, position = (spent or "").rpartition("-")
         self._spent_position = int(position) if position.isdecimal() else -1
         self._next, _, self._resume_after_id = (cursor or "").partition("+")
+        self._held: list[Decision] = []  # until it is known whether they come before that id
         self._heard = -math.inf
         self._is_asking_again = False  # only once, or a slow link would never get an accept
 
@@ -113,11 +115,16 @@ class Feed:
                 valid_until = -math.inf
             cursor = f"{reply['store']}-{position}"
             fields = reply["decisions"][row]
-            self.page.append(Decision.of(fields, valid_until, reply.get("prefixes"), cursor))
+            self._held.append(Decision.of(fields, valid_until, reply.get("prefixes"), cursor))
         self._next = reply["next"]
         if reply["current"]:
             self._resume_after_id = ""
             self._since = -math.inf
+        # The id was in the page that follows its cursor, but a busy daemon cuts pages short.
+        if self._resume_after_id and len(self._held) < MAX_PAGE_LENGTH:
+            return
+        self.page.extend(self._held)
+        self._held.clear()
         if not self.page:
             self.cursor = self._next
 
@@ -126,5 +133,6 @@ class Feed:
             for row, fields in enumerate(reply["decisions"]):
                 if str(fields["id"]) == self._resume_after_id:
                     self._resume_after_id = ""
+                    self._held.clear()
                     return row + 1
         return 0

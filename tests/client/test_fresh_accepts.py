@@ -10,6 +10,7 @@ import pytest
 
 from commands import run
 from fusiond_client import FusiondError, Session
+from fusiond_client.feed import Feed
 from fusiond_client.testing import ThrowawayDaemon
 from rig import eventually
 from serving import site_for
@@ -149,6 +150,22 @@ def test_a_reader_killed_at_work_gets_its_accept_again_but_expired(daemon, tmp_p
         raise KeyError
     with daemon.reader(**options) as reader:
         assert [decision.outcome for decision in reader.read(10)] == ["expired", "accept"]
+
+
+def test_a_cursor_file_of_version_1_repeats_nothing_when_pages_are_cut_short(
+    daemon, tmp_path, monkeypatch
+):
+    """As a busy daemon cuts them."""
+    with daemon.expert("face") as face, daemon.reader() as reader:
+        ids = []
+        for attempt in ("cut/1", "cut/2", "cut/3"):
+            face.publish(attempt, 0.1, end=True)
+            ids.append(reader.wait_for(attempt).id)
+    whole = Feed._read
+    monkeypatch.setattr(Feed, "_read", lambda *arguments: whole(*arguments) | {"limit": 1})
+    (tmp_path / "cursor").write_text(f"oldest+{ids[1]}")
+    with daemon.reader(prefix="cut/", cursor_file=tmp_path / "cursor") as reader:
+        assert next(iter(reader)).id == ids[2]
 
 
 def test_a_cursor_file_of_version_1_resumes_within_its_page(daemon, tmp_path):
