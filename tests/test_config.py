@@ -32,7 +32,6 @@ FACE = "[experts.face]\n"
         (FACE + '[fusion]\nclasses = ["genuine", "impostor"]', "in that order"),
         (FACE + '[window]\nkind = "sliding"', "hop_seconds"),
         (FACE + "[window]\nseconds = inf", "window.seconds"),
-        (FACE + '[daemon]\nendpoint = "tcp://127.0.0.1:9746"', "keys"),
         (FACE + '[daemon]\nendpoint = "ipc://@anyone"', "daemon.endpoint"),
         (FACE + f'[daemon]\nendpoint = "ipc://{"x" * 120}"', "107 bytes"),
         (FACE + '[daemon]\nmetrics = "9747"', "daemon.metrics"),

@@ -8,7 +8,8 @@ import pytest
 
 from fusiond_client.models import Doubt, EmbeddingExpert, GalleryWarning
 
-pytestmark = pytest.mark.filterwarnings("error")
+# What other tests left open may be collected during these.
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 FACES = np.random.default_rng(0).normal(size=(41, 128))
 COMMON = FACES[40]
 

@@ -257,7 +257,7 @@ def test_the_engine_raises_thresholds_that_its_own_errors_show_to_be_low(monkeyp
 
 def test_strangers_who_follow_members_at_one_door_get_in_no_more_often():
     """An accept decides when the next window opens, and which frames it loses."""
-    frames = 6
+    frames = 24  # it takes eight poor ones to show that the member has gone
     door, policy = door_and_policy(visits=3, frames=3, noise=0.4, frame_noise=0.4)
     door = door.but(frames=frames)
     policy = replace(policy, window=replace(policy.window, seconds=1.5, cooldown_seconds=0.25))
@@ -267,7 +267,7 @@ def test_strangers_who_follow_members_at_one_door_get_in_no_more_often():
     # Each stands there for 3 seconds, and the next steps up at once.
     visit = both.attempt.codes
     began = 6.0 * (visit % turns) + np.where(visit >= turns, 3.0, 0.0)
-    time = began + 0.5 * (np.arange(len(both)) % frames)
+    time = began + 3.0 / frames * (np.arange(len(both)) % frames)
     doors = Coded([f"door-{n}" for n in range(turns // 10)], visit % turns // 10)
     stream = dataclasses.replace(both, attempt=doors, time=time)[time.argsort(kind="stable")]
 
