@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -22,10 +22,20 @@ def allow_many_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
 
 
+def _reserved_port() -> int:
+    """Tests run side by side, so a port must stay free until its server starts. A connection
+    that the listener closes first leaves it in TIME_WAIT. For a minute the kernel then hands it
+    to nobody else, while a server, which sets SO_REUSEADDR, may still bind it."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]
+
+
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
+    return [_reserved_port() for _ in range(count)]
 
 
 def fetch(port: int, path: str) -> tuple[int, str]:

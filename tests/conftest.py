@@ -11,6 +11,23 @@ def site():
         yield running
 
 
+def _tests_are_named(config):
+    return config.args_source == pytest.Config.ArgsSource.ARGS
+
+
+def pytest_configure(config):
+    """A bare `pytest` leaves the slow tests out. Those that are asked for by path all run."""
+    if not _tests_are_named(config):
+        config.option.markexpr = config.option.markexpr or "not slow"
+    # Workers inherit these. They fill the cores already, so more threads would only spin.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """For a file or two, starting workers costs more than it saves."""
+    return 0 if _tests_are_named(config) else None
+
+
 def pytest_sessionfinish(session):
     """A test skips when an outside program is absent. CI installs them all, so none may skip."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
