@@ -283,6 +283,14 @@ def test_a_swipe_that_was_held_up_is_judged_on_the_frames_since_it():
     assert accepts(PATIENT + SEARCH + BADGE, rows + late) == []
 
 
+def test_whoever_follows_somebody_forgotten_is_still_a_newcomer():
+    engine = Engine(with_defaults(policy_of(SEARCH)))
+    engine.step(in_order(frames(0, 1, **sees("ann"))), 0.9)
+    engine.forget("ann")
+    decisions = engine.step(in_order(frames(1, 2, **sees("bo"))), 1.9).decisions
+    assert [(d["outcome"], d["winner"]) for d in records(decisions)] == [("accept", "bo")]
+
+
 def test_a_crowd_gets_one_accept():
     rows = [row for name in ("ann", "bo", "cy") for row in frames(0, 9, **sees(name))]
     assert reasons(SEARCH, rows) == ["two_visits", "early_accept"]

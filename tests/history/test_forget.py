@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from commands import rows_from, run
-from fusiond.engine.visit_windows import without_person
+from fusiond.engine.presence_marks import without_person
 from fusiond.history.forget import forget
 from fusiond.standalone.archive import FolderArchive
 from fusiond.standalone.store import SqliteStore
@@ -185,6 +185,16 @@ def test_the_next_visitor_at_a_door_keeps_his_visit_and_no_sign_of_hers():
         assert site.decisions() == [his]
         assert [row["id"] for row in rows_from("replay", site.config_path)] == [str(his["id"])]
         assert "none differs" in run("replay", site.config_path).stderr
+
+
+@pytest.mark.parametrize("stay", [1, 15])
+def test_whoever_comes_just_after_the_forget_stores_no_sign_of_her(stay):
+    with site_for("[window]\nseconds = 1.0\n" + LIVE_FACE) as site:
+        sit(site, ["ann"] * stay, "door")
+        forget_at(site, "ann")
+        sit(site, ["bo"] * 3, "door")
+        with closing(SiteArchive(site)) as archive:
+            assert not any(without_person(entry.marks, "ann") for entry in archive.entries(0))
 
 
 def test_his_half_of_a_conflict_stays_and_is_not_judged_on_its_own():

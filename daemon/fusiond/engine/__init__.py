@@ -4,6 +4,6 @@ Public names, by module:
 
 - engine: END_OF_TIME, Engine, Usage
 - offline: decide, final_decisions, rows_at, rows_behind
-- visit_windows: without_person
+- presence_marks: without_person
 - windows: Marks, NEVER, Placing, Present, joined_marks
 """

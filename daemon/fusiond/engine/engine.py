@@ -187,6 +187,11 @@ class Engine:
             found.update(so_far.window[are_forms_of(person, so_far.winner_names.tolist())].tolist())
         return sorted(found)
 
+    def forget(self, person: str) -> None:
+        """That they were at any door. No window is closed."""
+        if isinstance(self._windows, VisitWindows):
+            self._windows.forget(person)
+
     def visit_at(self, attempt: str, before: float) -> list[int]:
         """The window to give to `end_visits`, if a visit that began by then has had its accept."""
         windows = self._windows

@@ -14,6 +14,7 @@ from fusiond_client.names import name_key
 LONG_AGO = -(1 << 62)
 NOBODY = 0
 UNNAMED = 1  # whom a matcher that gives no name is scoring
+_FORGOTTEN = -1  # still somebody, so that the next person is a newcomer
 NO_ACCEPT = -1
 # How far a window has got: it waits for every expert, for the first ones, for the second step to
 # begin, or for that to end.
@@ -108,4 +109,4 @@ class Presence(Struct, array_like=True, gc=False):
     def forget_person(self, person: int) -> None:
         for name in ("person", "claim", "poor_leader", "earlier_person"):
             if getattr(self, name) == person:
-                setattr(self, name, NOBODY)
+                setattr(self, name, _FORGOTTEN)

@@ -9,10 +9,8 @@ A stored batch is not followed again. Its `Placing` says what the rules made of 
 true when the rows around it have been pruned or forgotten.
 """
 
-from collections.abc import Iterable
 from itertools import repeat
 
-import msgspec
 import numpy as np
 
 from fusiond.columns.arrays import Ints, Objects, objects, ranges, ranks_within, starts_of
@@ -24,84 +22,24 @@ from fusiond.engine.presence import (
     ASKED,
     FIRST,
     NO_ACCEPT,
-    NOBODY,
     UNNAMED,
     WHOLE,
     Presence,
     Row,
     person_digest,
-    spelling_digest,
 )
+from fusiond.engine.presence_marks import packed, unpacked
 from fusiond.engine.steady import SteadyWindows
+from fusiond.engine.taking import Taking
 from fusiond.engine.visits import Follower, Turn, awaited_at_each_step
-from fusiond.engine.windows import NEVER, Closing, Judged, Marks, Placing, joined_marks
+from fusiond.engine.windows import NEVER, Closing, Judged, Marks, Placing
 from fusiond.fusion.rows import DOUBTED, REPEATED, Columns, capture_times, has_fate, without_ignored
 from fusiond.fusion.sightings import sightings
 from fusiond.policy.schema import Policy
 
-_encode_presence = msgspec.msgpack.Encoder().encode
-_decode_presence = msgspec.msgpack.Decoder(Presence).decode
-
-
-def _packed(presence: Presence | None) -> bytes | None:
-    return None if presence is None else _encode_presence(presence)
-
-
-def without_person(marks: Marks, name: str, spellings: Iterable[str] = ()) -> Marks | None:
-    """Stored marks that no longer remember this person. None if they never did.
-
-    Older stores know them by each of the `spellings` that were sent.
-    """
-    person = person_digest(name)
-    digests = {person, *map(spelling_digest, spellings)}
-    changed = {
-        mark: np.where(np.isin(marks[mark], list(digests)), NOBODY, marks[mark])
-        for mark in marks.keys() & {"claimed", "visitor"}
-        if not digests.isdisjoint(marks[mark].tolist())
-    }
-    packed_person = _encode_presence(person)
-    for place, packed in enumerate(marks.get("presence", ())):
-        if packed and packed_person in packed:
-            presence = _decode_presence(packed)
-            presence.forget_person(person)
-            changed.setdefault("presence", marks["presence"].copy())[place] = _packed(presence)
-    return marks | changed if changed else None
-
 
 def _digests(names: Objects) -> list[int]:
     return list(map(person_digest, names.tolist()))
-
-
-class _Taking:
-    """A batch on its way through the rounds. A *stretch* is one attempt's rows of one round."""
-
-    def __init__(self, feed: Feed, columns: Columns) -> None:
-        self.feed = feed
-        self.columns = columns
-        self.judged: list[Judged] = []
-        self.interrupted: dict[int, bool] = {}
-        self.rows: dict[int, tuple[int, list[Row]]] = {}  # by attempt: from which place on
-        self.stretches: list[tuple[Ints, Ints, Ints, Marks]] = []  # attempts, first, stop, marks
-
-    def note_fates(self, fates: dict[int, int]) -> None:
-        if not fates:
-            return
-        if "fate" not in self.columns:
-            self.columns["fate"] = np.full(len(self.feed.order), -1, np.int8)
-        self.columns["fate"][np.fromiter(fates, np.intp) - self.feed.first_row] = [*fates.values()]
-
-    def placing(self) -> Placing:
-        feed = self.feed
-        fates = self.columns.get("fate")
-        if len(self.stretches) <= 1:
-            marks = self.stretches[0][3] if self.stretches else {}
-            return Placing(marks, None, fates, self.interrupted)
-        attempts, first, stop = (np.concatenate([s[n] for s in self.stretches]) for n in range(3))
-        codes = np.empty(len(feed.order), np.int32)
-        codes[feed.order[ranges(first, stop - first)]] = np.arange(len(first)).repeat(stop - first)
-        names = list(map(feed.attempt.names.__getitem__, attempts.tolist()))
-        marks = joined_marks([stretch[3] for stretch in self.stretches])
-        return Placing(marks, Coded(names, codes), fates, self.interrupted)
 
 
 class VisitWindows(SteadyWindows):
@@ -139,7 +77,7 @@ class VisitWindows(SteadyWindows):
             return taken
         if placing:
             return self._take_again(feed, columns, placing, late_before), placing
-        taking = _Taking(feed, columns)
+        taking = Taking(feed, columns)
         slots = self.slots_of(feed.attempt.names)
         attempts = np.arange(len(slots))
         first = feed.starts
@@ -152,7 +90,7 @@ class VisitWindows(SteadyWindows):
             first = stop[left]
         return taking.judged, taking.placing()
 
-    def _take_round(self, taking: _Taking, attempts: Ints, slots: Ints, first: Ints) -> Ints:
+    def _take_round(self, taking: Taking, attempts: Ints, slots: Ints, first: Ints) -> Ints:
         """Returns each attempt's next place. `slots` is kept up to date."""
         feed = taking.feed
         time = feed.time[first]
@@ -189,7 +127,7 @@ class VisitWindows(SteadyWindows):
         return stop
 
     def _follow(
-        self, taking: _Taking, presences: list[Presence], attempts: Ints, slots: Ints, first: Ints
+        self, taking: Taking, presences: list[Presence], attempts: Ints, slots: Ints, first: Ints
     ) -> tuple[list[bool], list[int]]:
         """For each attempt: whether it opens a window, and where its rows of this round stop."""
         self._look_at_rows(taking, attempts, first)
@@ -238,7 +176,7 @@ class VisitWindows(SteadyWindows):
         spans: list[int] = np.where(self.step[slots] == FIRST, ~serial, serial).tolist()
         return spans
 
-    def _look_at_rows(self, taking: _Taking, attempts: Ints, first: Ints) -> None:
+    def _look_at_rows(self, taking: Taking, attempts: Ints, first: Ints) -> None:
         """Make all of these attempts' further rows ready to be followed."""
         new = np.array([attempt not in taking.rows for attempt in attempts.tolist()])
         if not new.any():
@@ -308,7 +246,7 @@ class VisitWindows(SteadyWindows):
     def marks(self, slots: Ints) -> Marks:
         marks = super().marks(slots)
         if self.followed[slots].any():
-            marks["presence"] = objects(list(map(_packed, self.presence[slots].tolist())))
+            marks["presence"] = objects(list(map(packed, self.presence[slots].tolist())))
         if self.policy.second_step:
             marks["step"] = self.step[slots]
         return marks
@@ -317,7 +255,7 @@ class VisitWindows(SteadyWindows):
         super().restore(slots, marks)
         if "presence" in marks:
             given = marks["presence"].astype(bool)
-            self._attach(slots[given], list(map(_decode_presence, marks["presence"][given])))
+            self._attach(slots[given], list(map(unpacked, marks["presence"][given])))
 
     def _take_again(
         self, feed: Feed, columns: Columns, placing: Placing, late_before: int
@@ -455,6 +393,14 @@ class VisitWindows(SteadyWindows):
             newcomer |= (rows.claim >= 0) & (rows.named(rows.claim) != self.person[slots])
         outdated = slots[newcomer & ~self.policy.has_role["shadow"][rows.expert]]
         self.first_window[outdated] = self.serial[outdated] + 1
+
+    def forget(self, name: str) -> None:
+        """Otherwise the next visitor's marks would store that they had been there."""
+        person = person_digest(name)
+        for presence in self.presence[self.followed].tolist():
+            presence.forget_person(person)
+        named = self.person.astype(bool).nonzero()[0]
+        self.person[named[np.array(_digests(self.person[named]), np.int64) == person]] = None
 
     def has_accepted(self, slot: int, before: int) -> bool:
         """Whether whoever is there was accepted, on a visit that began before that time."""

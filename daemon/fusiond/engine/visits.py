@@ -351,7 +351,7 @@ class Follower:
             at.person = NOBODY
             at.balance = 0
         if shows:
-            if at.person <= UNNAMED:
+            if at.person in (NOBODY, UNNAMED):
                 at.person = row.leader
             if row.captured > at.last_shown:
                 at.last_shown = row.captured

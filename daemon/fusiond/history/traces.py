@@ -32,7 +32,7 @@ import numpy as np
 from fusiond.columns.arrays import Bools, Objects, objects
 from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import ACCEPT, Decisions, Reason
-from fusiond.engine.visit_windows import without_person
+from fusiond.engine.presence_marks import without_person
 from fusiond.engine.windows import NEVER, Marks
 from fusiond.fusion.spellings import are_forms_of
 from fusiond.history.archive import Archive

@@ -112,6 +112,8 @@ class Sequencer:
             windows = self.engines[name].windows_naming(claim) if name in self.engines else []
             self._voids[name].append((Reason.FORGOTTEN, windows))
             closed += len(windows)
+        for engine in self.engines.values():
+            engine.forget(claim)
         return closed
 
     def end_sessions(self, person: str) -> None:
