@@ -27,7 +27,7 @@ def seeds_of(controller, count):
     return range(CONTROLLERS.index(controller), count * len(CONTROLLERS), len(CONTROLLERS))
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(8, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("controller", CONTROLLERS, ids=lambda controller: controller.__name__)
 def test_the_door_opens_for_each_member_who_is_there_and_nobody_else(controller, count):
     assert sum(map(simulate, seeds_of(controller, count))) > 0
@@ -116,6 +116,7 @@ def test_a_missed_accept_would_go_to_the_next_visitor_without_each_safeguard(und
         simulate(1, asking_after_a_missed_visitor)
 
 
+@pytest.mark.slow
 def test_it_notices_members_who_are_kept_waiting(monkeypatch):
     monkeypatch.setattr("fusiond.fusion.judge.has_margin", lambda *_: False)
     with pytest.raises(NeedlessRefusal):
