@@ -176,6 +176,25 @@ def test_a_search_finds_matchers_of_one_trait_too(tmp_path):
     assert factors.matchers == (("face", "face2"), ("voice",))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("combiner", ["likelihood_ratio", "linear"])
+def test_a_recording_too_poor_to_tell_does_not_pass_for_the_second_factor(tmp_path, combiner):
+    def heard(seed, count, poor, voice=0, **leads):
+        rows = claims(seed, count, **leads, **({"voice": 0} if voice else {}))
+        is_poor = np.random.default_rng(seed).random(count) < poor
+        qualities = np.random.default_rng(seed + 9).uniform(0, 0.2, count) + 0.8 * ~is_poor
+        return [
+            row | {"voice": round(row["voice"] + voice * quality, 4), "voice.quality": quality}
+            for row, quality in zip(rows, qualities.round(3).tolist(), strict=True)
+        ]
+
+    rows = heard(0, 1200, 0.06, face=7, voice=5) + heard(1, 2000, 0.06)
+    train(tmp_path, "--ignore", "face2", "--combiner", combiner, rows=rows)
+    assert read_model(tmp_path / "m.json").policy.model.scales["voice"].gains
+    assert share_accepted(tmp_path, heard(2, 1000, 1, face=7)) <= STOLEN_FAR
+    assert share_accepted(tmp_path, heard(3, 300, 0, face=7, voice=5)) > 0.95
+
+
 def test_eval_measures_the_same_whether_or_not_the_table_names_claims(tmp_path):
     train(tmp_path, "--stolen-far", "off")
     named = [row | {"claim": f"p{number % 50}"} for number, row in enumerate(TRAINING)]

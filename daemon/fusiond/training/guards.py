@@ -4,9 +4,13 @@ Whoever has one factor of a member's is an impostor to the other matchers. So a 
 those others, with thresholds at the looser rate.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from msgspec.structs import replace
 
+from fusiond.columns.arrays import Floats, Ints
 from fusiond.evaluation.labels import IMPOSTOR
 from fusiond.policy.factors import Factors
 from fusiond.policy.model import Look, Stage
@@ -51,10 +55,30 @@ def _guard(fitted: Fitted, promise: Promise, looks: tuple[Look, ...]) -> Stage:
     for level in range(len(thresholds)):
         windows = (data.having(fitted.experts, level) & (data.label == IMPOSTOR)).nonzero()[0]
         moments = {level, *(look.level for look in looks if look.level < level)}
-        for logits in (fitted.held_out, fitted.final):
+        for logits in (fitted.held_out, fitted.final, *_at_poorest_quality(fitted)):
             best = np.max([logits(windows, moment)[:, 0] for moment in moments], axis=0)
             thresholds[level] = np.maximum(thresholds[level], promise.ceiling(data, windows, best))
     # A look is one moment of a window that may go on, so it is held to what the longer ones are.
     for look in looks:
         thresholds[look.level] = np.fmax.reduce(thresholds[look.level :])
     return replace(fitted.model(FINAL).stages[0], thresholds=stored(thresholds))
+
+
+def _at_poorest_quality(fitted: Fitted) -> list[Callable[[Ints, int], Floats]]:
+    """The final fit's logits for a thief who spoils a matcher's input, or every matcher's.
+
+    Where low quality says less, a mumble is no evidence either way, and that must not be enough.
+    """
+    data = fitted.data
+    scaled = data.policy_for(fitted.recipe, FINAL).model
+    assert scaled
+    spoilable = tuple(e for e in fitted.experts if scaled.scales[data.policy.names[e]].gains)
+    model = fitted.model(FINAL)
+
+    def logits(spoilt: tuple[int, ...], windows: Ints, level: int) -> Floats:
+        evidence = data.evidence(fitted.recipe, FINAL, level)[:, windows]
+        evidence[list(spoilt)] = 0
+        return model.logits(model.stages[0], evidence)
+
+    choices = {spoilable, *((expert,) for expert in spoilable)}
+    return [partial(logits, spoilt) for spoilt in choices if spoilt]
