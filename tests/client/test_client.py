@@ -272,7 +272,8 @@ def test_busy_is_waited_out():
                 )
             )
         assert face.pending == 1
-        site.since_boot += 6.5  # and not the wall clock, by which the frame would be stale
+        # A visit is remembered for 7 s: its window, a pause as long, and max_age_seconds.
+        site.since_boot += 7.5  # and not the wall clock, by which the frame would be stale
         site.advance(0)
         eventually(lambda: site.daemon.run_round(0.01) or not face.pending)
         face.close()

@@ -2,6 +2,7 @@ import asyncio
 import multiprocessing
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import psutil
@@ -179,7 +180,7 @@ def test_on_a_cluster_logins_outlive_their_node_and_an_attempt_serves_one():
                 decisions = [call.result() for call in calls]
             assert [decision.claim for decision in decisions] == list(map(str, range(60)))
             with b.reader(cursor="oldest") as reader:
-                stored = reader.read(5)
+                stored = list(islice(reader, 61))
                 stored += reader.read(1)
             assert len(stored) == 61
 
