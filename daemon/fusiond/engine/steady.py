@@ -10,7 +10,7 @@ only pooled. An attempt is followed from its first row that:
 - is poor, a quarter of a second or more after the last good frame;
 - comes once the window is decided.
 
-A row with neither a claim nor a capture time says too little for the two about time.
+A row with no claim, list or capture time says too little for the two about time.
 """
 
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from fusiond.fusion.sightings import GATED, GOOD, POOR, SHADOW, kinds_of
 from fusiond.policy.schema import Policy
 
 _NO_CLAIM = -1
+_TELLING_COLUMNS = {"age", "candidate", "claim"}
 
 
 class _Traits(NamedTuple):
@@ -37,7 +38,7 @@ class _Traits(NamedTuple):
     captured: Ints
     claim: Ints
     kind: Ints
-    is_telling: Bools  # it has a claim or a capture time, and is no shadow's
+    is_telling: Bools  # it has a claim, a list or a capture time, and is no shadow's
 
 
 class SteadyWindows(AttemptWindows):
@@ -69,7 +70,7 @@ class SteadyWindows(AttemptWindows):
         if not is_plain or policy.looks_by_margin or len(policy.looks):
             return np.zeros_like(sizes)
         steady = np.minimum(sizes, policy.window.max_observations + 1 - self.arena.size[slots])
-        if not (columns.keys() & {"age", "claim", "end"} or self.ends_sent[slots].any()):
+        if not (columns.keys() & {*_TELLING_COLUMNS, "end"} or self.ends_sent[slots].any()):
             return steady
         starts = starts_of(sizes)
         window = np.arange(len(slots)).repeat(sizes)
@@ -97,6 +98,8 @@ class SteadyWindows(AttemptWindows):
         if rows.claim is not None:
             claim = np.where(self.policy.has_role["shadow"][rows.expert], _NO_CLAIM, rows.claim)
             is_telling |= claim != _NO_CLAIM
+        if rows.candidate is not None:
+            is_telling |= (rows.candidate >= 0).any(axis=1)
         captured = capture_times(arrival.time, rows.age)
         return _Traits(captured, claim, kind, is_telling & (kind < SHADOW))
 
@@ -128,7 +131,7 @@ class SteadyWindows(AttemptWindows):
 
     def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
         steady = ~self.followed[arrival.slots]
-        if self.policy.window.visits and columns.keys() & {"age", "claim"} and steady.any():
+        if self.policy.window.visits and columns.keys() & _TELLING_COLUMNS and steady.any():
             self._take_note(arrival if steady.all() else _only(arrival, steady), columns)
         return super()._kept_columns(arrival, columns)
 
