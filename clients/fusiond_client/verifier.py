@@ -73,7 +73,8 @@ class _Verifier:
     def _confirm(
         self, claim: values.Id, attempt: values.Id | None, timeout: float | None
     ) -> Conversation[None]:
-        return self._desk.confirm(self._about(claim, attempt), deadline_in(timeout))
+        fields = self._about(claim, attempt) | {"session": attempt is not None}
+        return self._desk.confirm(fields, deadline_in(timeout))
 
 
 class Verifier(_Verifier):
@@ -109,7 +110,7 @@ class Verifier(_Verifier):
     ) -> None:
         """Say that this person was verified some other way, which clears their lockout.
 
-        If `attempt` is a sliding session, it starts as accepted.
+        Give `attempt` only to start that sliding session as accepted. It gets the prefix too.
         """
         run(self._confirm(claim, attempt, timeout))
 

@@ -53,7 +53,8 @@ def test_a_confirmation_clears_the_lockout_and_starts_a_session(driver_for):
     assert site.decide(face("a", 0.1, claim="ann")) == ["below_threshold"]
     assert site.decide(face("b", claim="ann")) == ["locked_out"]
     now = time.time()
-    site.hear(confirm(site.backend, Confirm("desk/1", "ann", now), None, "key app", now))
+    request = Confirm("desk/1", "ann", now, session=True)
+    site.hear(confirm(site.backend, request, None, "key app", now))
     (started,) = site.decisions(1)
     assert (started["reason"], started["claim"]) == ("confirmed", "ann")
     site.restart()

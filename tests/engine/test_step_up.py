@@ -57,6 +57,11 @@ def test_the_second_step_is_judged_with_the_first(face, reason, after):
     assert site.failures == (reason == "below_threshold")
 
 
+@pytest.mark.parametrize("face", [0.9, UNSURE])
+def test_a_claim_that_means_nobody_is_told_so_at_the_first_step(face):
+    assert Site().send(claim="None", face=face) == ["unknown_person"]
+
+
 def test_sensors_that_never_say_end_have_a_deadline_for_each_step():
     site = Site()
     assert site.send(end=False, face=0.6) == []

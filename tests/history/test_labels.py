@@ -167,7 +167,7 @@ def test_an_answered_step_up_is_no_false_reject(tmp_path):
 
 def test_a_confirmation_is_audited_and_explained_but_takes_no_label():
     with site_for('[window]\nkind = "sliding"\nseconds = 1\nhop_seconds = 1\n' + FACE) as site:
-        confirm = {"claim": "ann", "attempt": "desk", "time": site.wall}
+        confirm = {"claim": "ann", "attempt": "desk", "time": site.wall, "session": True}
         assert "error" not in site.connect().ask({"confirm": confirm})
         assert "confirmation" in tell(site, (1, "genuine"))["message"]
         assert "some other way" in json_from("explain", 1, "-c", site.config_path)["sentence"]

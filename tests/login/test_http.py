@@ -72,7 +72,7 @@ def test_the_answer_is_the_bridges_message_as_it_is_described(caller):
     assert (answer["door"], answer["observations"]) == ("login", 3)
     _, description = caller.ask(None, "/openapi.json", token=None, method="GET")
     schemas = description["components"]["schemas"]
-    assert set(schemas["Decision"]["properties"]) <= set(answer)
+    assert set(schemas["Decision"]["properties"]) == set(answer)
     assert set(re.findall(r"#/components/schemas/(\w+)", json.dumps(description))) == set(schemas)
     assert {"/v1/verify", "/v1/confirm"} <= set(description["paths"])
 

@@ -27,7 +27,12 @@ def daemon():
         write_rows(scores, rows)
         options = ("--far", 0.005, "--first", "face", "--combiner", "likelihood_ratio")
         run("train", scores, *options, "-o", model)
-        with ThrowawayDaemon(f'[fusion]\nmodel = "{model}"\n[lockout]\nfailures = 3\n') as running:
+        policy = (
+            f'[fusion]\nmodel = "{model}"\n[lockout]\nfailures = 3\n'
+            '[policies.hasty]\nprefix = "hasty/"\nwindow = {step_up_seconds = 0.1}\n'
+            f'fusion = {{model = "{model}"}}\n'
+        )
+        with ThrowawayDaemon(policy) as running:
             yield running
 
 
@@ -50,6 +55,27 @@ def test_the_claim_cannot_be_swapped(verifier):
     first = verifier.verify("cy", {"face": DOUBTFUL})
     assert (first.reason, first.needs) == ("step_up", ("voice",))
     assert verifier.verify("di", {"voice": 0.9}, attempt=first.attempt).reason == "claim_conflict"
+
+
+def test_a_second_step_under_another_spelling_is_told_why(verifier):
+    first = verifier.verify("Gus", {"face": DOUBTFUL})
+    with pytest.raises(RefusedError, match="spelling"):
+        verifier.verify("gus", {"voice": 0.9}, attempt=first.attempt)
+
+
+def test_a_second_step_that_comes_too_late_is_told_why(daemon, verifier):
+    with daemon.reader(prefix="hasty/") as reader:
+        verifier.verify("hal", {"face": DOUBTFUL}, attempt="hasty/1")
+        next(decision for decision in reader if decision.reason == "abandoned")
+    with pytest.raises(RefusedError, match="second step is over"):
+        verifier.verify("hal", {"voice": 0.9}, attempt="hasty/1")
+
+
+def test_a_confirmation_says_when_it_cannot_start_the_session(daemon):
+    with Verifier(daemon.endpoint, prefix="login/") as verifier:
+        verifier.confirm("ida")
+        with pytest.raises(RefusedError, match="no session can start at 'login/desk-1'"):
+            verifier.confirm("ida", attempt="desk-1")
 
 
 def test_a_step_may_be_repeated_but_not_tried_anew(verifier):

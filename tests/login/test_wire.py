@@ -106,6 +106,21 @@ def test_an_attempt_serves_one_login():
         assert [d["observations"] for d in site.decisions()] == [2, 2]
 
 
+@pytest.mark.parametrize(("before", "downtime"), [(0, 30), (20, 2), (50, 5)])
+def test_a_restart_does_not_shorten_the_minute_in_which_no_retry_is_judged(before, downtime):
+    with site_for() as site:
+        Backend(site).tell(login("a", POOR), login("b", claim="bo", unique=True))
+        site.advance(before)
+        Backend(site, sender="t").tell(login("c", claim="cy"))
+        site.restart(downtime=downtime)
+        backend = Backend(site, sender="u")
+        answers = backend.tell(login("a", POOR), login("b", claim="bo", unique=True))
+        assert answers == {"a": "attempt_used", "b": "above_threshold"}
+        assert len(site.decisions()) == 3
+        site.advance(61)
+        assert backend.tell(login("a")) == {"a": "above_threshold"}
+
+
 def test_failures_count_for_lockout():
     with site_for(TWO_EXPERTS + "[lockout]\nfailures = 2\n") as site:
         backend = Backend(site)

@@ -37,6 +37,7 @@ class Desk:
 
     def confirm(self, attempt="desk/1", claim="ann", **fields):
         own = {"attempt": attempt, "claim": claim, "time": self.site.wall, "tag": 7}
+        own["session"] = True
         return self.ask({"confirm": own | fields})
 
     def score(self, attempt, score, claim="ann", **fields):
@@ -72,7 +73,8 @@ changes_only = pytest.mark.parametrize("desk", ["true"], indirect=True)
 
 def test_it_clears_a_lockout_for_good_and_accepts_no_login(desk):
     assert desk.log_in(0.1) + desk.log_in(0.9) == ["below_threshold", "locked_out"]
-    assert desk.confirm("any", "ANN") == {"confirmed": True, "tag": 7, "time": desk.site.wall}
+    reply = desk.confirm("any", "ANN", session=False)
+    assert reply == {"confirmed": True, "tag": 7, "time": desk.site.wall}
     desk.site.restart()
     assert desk.log_in(0.9) == ["above_threshold"]
 
@@ -89,6 +91,11 @@ def test_a_session_starts_accepted_and_forgets_the_scores_before(desk):
     assert "none differs" in run("replay", desk.site.config_path).stderr
     exported = rows_from("export", "-c", desk.site.config_path, "--policy", "desks")
     assert "confirms" not in exported[0]
+
+
+def test_it_starts_no_session_unasked(desk):
+    assert desk.confirm(session=False)["confirmed"]
+    assert desk.type(None, 2) == []
 
 
 def test_it_does_not_last_without_scores(desk):
@@ -151,6 +158,7 @@ def test_a_guesser_elsewhere_does_not_end_a_session(desk):
         ({"claim": " "}, "bad_value"),
         ({"claim": "Unknown"}, "bad_value"),
         ({"attempt": ""}, "bad_value"),
+        ({"attempt": "login/desk/1"}, "bad_value"),
     ],
 )
 def test_a_bad_one_is_refused_under_its_tag(desk, fields, code):
@@ -174,9 +182,8 @@ def test_a_key_needs_the_right_under_that_prefix():
 
         def reply(name, attempt):
             connection = site.connect(json.loads((site.folder / name).read_text()))
-            return connection.ask(
-                {"confirm": {"attempt": attempt, "claim": "ann", "time": site.wall}}
-            )
+            own = {"attempt": attempt, "claim": "ann", "time": site.wall, "session": True}
+            return connection.ask({"confirm": own})
 
         assert reply("sensor", "desk/a/1")["error"] == "forbidden"
         assert reply("app", "desk/b/1")["error"] == "forbidden"

@@ -22,6 +22,9 @@ class Decision(Record):
     """Let the person in only if `outcome` is `accept`."""
 
     experts: dict[str, ExpertRecord]
+    decided: str
+    door: str
+    event_type: str
 
 
 class Confirmation(Struct, forbid_unknown_fields=True):

@@ -38,9 +38,10 @@ def in_two_steps(policy: Policy, pooled: Pooled, first: Verdicts, final: Verdict
     reason[hopeless] = Reason.EARLY_REJECT
     reason[passed] = Reason.EARLY_ACCEPT
     by_first = np.isin(reason, OF_FIRST_STEP)
+    is_nobody = reason == Reason.UNKNOWN_PERSON  # which no second step would change
     return replace(
         final,
-        reason=np.where(by_first, reason, final.reason),
+        reason=np.where(by_first | is_nobody, reason, final.reason),
         winner=np.where(by_first, first.winner, final.winner),
         score=np.where(by_first, first.score, final.score),
         llr=np.where(by_first, first.llr, final.llr),

@@ -14,10 +14,10 @@ from fusiond_client.wire import MAX_ID_BYTES, Code
 
 
 def confirm(backend: Backend, request: Confirm, key: Key | None, by: str, wall: float) -> Committed:
-    """Clear the lockout, and start a session if the attempt has those. `key` is None if local."""
+    """Clear the lockout, and start a session if that is asked for. `key` is None if local."""
     route = _checked(backend, request, key, wall)
     parts = []
-    if route.policy.window.kind == "sliding":
+    if request.session:
         if limit := backend.congestion(key.id if key else ""):
             raise Refusal(Code.BUSY, limit)
         parts.append(_as_a_row(request, route, key))
@@ -35,6 +35,9 @@ def _checked(backend: Backend, request: Confirm, key: Key | None, wall: float) -
     route = backend.routes.route_of(request.attempt)
     if route is None:
         raise Refusal(Code.BAD_VALUE, NO_POLICY)
+    if request.session and route.policy.window.kind != "sliding":
+        message = f"no session can start at {request.attempt!r}: its window is not sliding"
+        raise Refusal(Code.BAD_VALUE, message)
     # One that queued through an outage may be about somebody who has long gone.
     limit = route.policy.window.max_age_seconds
     if not abs(request.time - wall) <= limit:

@@ -37,6 +37,8 @@ _USED = Refusal(
     Code.ATTEMPT_USED,
     "this attempt has had its login: use a new id, or after step_up send only what it needs",
 )
+_TOO_LATE = Refusal(Code.ATTEMPT_USED, "the time for this attempt's second step is over")
+_OTHER_CLAIM = Refusal(Code.ATTEMPT_USED, "this attempt was begun under another claim or spelling")
 _encode_sorted = msgspec.msgpack.Encoder(order="sorted").encode
 
 
@@ -149,10 +151,12 @@ class Logins:
         self, waiting: _Waiting, page: Page, row: int, resent_from: float | None
     ) -> None:
         """Rule 2, for an attempt that has this decision already."""
+        record = page.records[row]
+        if record.reason == "abandoned":
+            raise _TOO_LATE.copy()
         digest, _ = self._answered.get(waiting.attempt, (None, 0.0))
         if digest is None and waiting.digest is not None and resent_from is not None:
             # Another node or an earlier run took this very message, and may have judged it.
-            record = page.records[row]
             is_its_own = record.claim == waiting.claim and record.time >= resent_from
             if is_its_own and not self._reserve(waiting.attempt, waiting.matchers, waiting.digest):
                 digest = waiting.digest
@@ -201,7 +205,7 @@ class Logins:
             record = page.records[row]
             # A sensor may have written to the same attempt.
             if record.outcome == "accept" and record.claim != waiting.claim:
-                self._refuse(waiting, _USED)
+                self._refuse(waiting, _OTHER_CLAIM)
                 continue
             if waiting.digest is not None:
                 self._answered[waiting.attempt] = waiting.digest, self._clock.since_boot()

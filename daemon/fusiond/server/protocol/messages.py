@@ -109,6 +109,7 @@ class Confirm(Struct, forbid_unknown_fields=True):
     attempt: Id
     claim: Id
     time: float
+    session: bool = False  # start one at the attempt
     tag: int | None = None
 
 

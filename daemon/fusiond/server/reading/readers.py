@@ -24,6 +24,7 @@ from fusiond.keys import Key, covers
 from fusiond.limits import MAX_BEHIND_SECONDS, MAX_PAGE_BYTES
 from fusiond.server.protocol.messages import NO_POLICY, Peer, Refusal
 from fusiond.server.reading.decision_cache import Page, PageCache, Span
+from fusiond.server.reading.earlier_run import EarlierRun
 from fusiond.server.reading.hand_overs import HandOvers
 from fusiond.server.reading.read_replies import ReadReply
 from fusiond.server.reading.reads import Read
@@ -73,6 +74,7 @@ class Readers:
         self._log = backend
         self._reply = reply
         self._clock = clock
+        self._earlier_run = EarlierRun(backend, clock)
         self.per_key = per_key
         self._cache = PageCache(backend)
         self._trails = Trails()
@@ -125,6 +127,8 @@ class Readers:
     def newest(self, attempt: str) -> tuple[Page, int] | None:
         """The page and row of the attempt's last decision, if that is recent."""
         position, _ = self._tickets.find(attempt)
+        if position is None:
+            position = self._earlier_run.position_of(attempt)
         return None if position is None else self._cache.locate(position)
 
     def drop_cache(self) -> None:
@@ -139,6 +143,7 @@ class Readers:
 
     def tidy(self, *, visits_under_way: bool) -> None:
         self._tickets.trim()
+        self._earlier_run.trim()
         in_use = {prefix for reading in self._by_place.values() for prefix in reading.prefixes}
         self._trails.trim(in_use, self._clock.since_boot())
         if visits_under_way:

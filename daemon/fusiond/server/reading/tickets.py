@@ -28,6 +28,7 @@ from fusiond.columns.decisions import ACCEPT, Reason
 from fusiond.limits import LOOK_BACK_SECONDS, RECONNECT_SECONDS
 from fusiond.policy.routes import Route
 from fusiond.server.reading.decision_cache import Page, PageCache
+from fusiond.server.reading.earlier_run import attempts_between
 from fusiond.server.reading.hand_overs import HandOvers
 from fusiond.server.reading.newest import NewestDecisions
 
@@ -217,8 +218,4 @@ class Tickets:
         longest = max(route.policy.window.max_age_seconds for route in self._backend.routes)
         seconds += min(longest, LOOK_BACK_SECONDS)
         start = self._backend.position_before(self._clock.wall() - seconds)
-        for issued in self._backend.issued_after(start):
-            if issued.positions[0] > self._gap_ends:
-                return
-            attempts = issued.decisions.attempt.tolist()
-            yield from zip(attempts, issued.positions.tolist(), strict=True)
+        return attempts_between(self._backend, start, self._gap_ends)
