@@ -1,11 +1,15 @@
 """What an operator or an auditor gets from labels and decisions: rates, metrics and reasons."""
 
 import json
+import time
+from datetime import datetime
 
 import pytest
 from scipy.stats import binom
 
 from commands import json_from, refusal, run, write_rows
+from fusiond.backends import open_archive
+from fusiond.server import labelling
 from history.test_forget import forget_at, send
 from history.test_labels import FACE, SEARCH, come, tell
 from operations.test_monitoring import EXPERTS, scraped
@@ -134,3 +138,65 @@ def test_a_persons_export_has_all_of_theirs_and_nothing_of_others(tmp_path):
     assert found["on_lists_of_others"][0]["score"] == 0.25
     assert not any(word in file.read_text() for word in ("boris", "back", "0.125", "0.875"))
     assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_persons_export_has_the_labels_that_were_replaced():
+    with site_for(FACE) as site:
+        come(site, ("a", "bo", 0.9))
+        tell(site, (1, "impostor", "annika"))
+        tell(site, (1, "genuine"))
+        site.stop()
+        exported = run("export", "--person", "annika", "-c", site.config_path).stdout
+    (label,) = json.loads(exported)["labels"]
+    assert (label["truth"], label["subject"], label["claim"]) == ("impostor", "annika", None)
+
+
+def test_forgetting_a_name_in_an_attempt_keeps_the_mistakes_of_others():
+    with site_for(FACE) as site:
+        come(site, ("hall/1", None, 0.1), ("hall/2", "bo", 0.9), ("hall/3", None, 0.9))
+        tell(site, (1, "impostor"), (2, "impostor", "Hall"), (3, "genuine"))
+        site.advance(100 * 86_400)
+        forget_at(site, "Hall")
+        (graded,) = json_from("eval", site.config_path, "--issued")["grades"]
+        assert (graded["far_counts"], graded["frr_counts"]) == ([1, 2], [0, 0])
+        with open_archive(site.config_path) as archive:
+            assert "hall" not in repr(list(archive.events())).lower()
+
+
+def test_since_leaves_out_what_came_before_a_change(tmp_path):
+    with site_for(FACE) as site:
+        come(site, ("a", "ann", 0.9), ("b", "bo", 0.9), ("c", "cy", 0.8))
+        since = ("--since", f"{datetime.fromtimestamp(site.wall - 1):%Y-%m-%d %H:%M:%S}")
+        come(site, ("d", "di", 0.7), ("e", "ed", 0.1))
+        tell(site, (1, "genuine"), (2, "impostor"), (3, "impostor"))
+        model = ("-o", tmp_path / "model.json")
+        assert "since then" in refusal("train", site.config_path, *since, *model)
+        tell(site, (4, "genuine"), (5, "impostor"))
+        assert json_from("eval", site.config_path)["attempts"] == 5
+        assert json_from("eval", site.config_path, *since)["attempts"] == 2
+        (graded,) = json_from("eval", site.config_path, "--issued", *since)["grades"]
+        assert graded["far_counts"] == [0, 1]
+        assert "Policy default (" in run("eval", site.config_path, "--issued").stdout
+    table = write_rows(tmp_path / "t.csv", trials(0))
+    assert "is for a history" in refusal("eval", table, *since)
+
+
+def test_eval_says_when_a_model_is_measured_on_its_own_training_data(tmp_path):
+    seen, unseen = (write_rows(tmp_path / f"{seed}.csv", trials(seed)) for seed in (0, 1))
+    model = tmp_path / "model.json"
+    run("train", seen, "--far", 0.05, "--combiner", "linear", "-o", model)
+    for table, is_flattered in ((seen, True), (unseen, False)):
+        notes = json_from("eval", table, "--model", model)["notes"]
+        assert any("flatter" in note for note in notes) == is_flattered
+
+
+def test_the_first_scrape_waits_for_the_counts_of_a_long_ledger(monkeypatch):
+    count = labelling.tallies
+    monkeypatch.setattr(labelling, "_SCRAPE_SECONDS", 0.0)
+    monkeypatch.setattr(labelling, "tallies", lambda *given: time.sleep(0.05) or count(*given))
+    (port,) = free_ports(1)
+    with site_for(FACE, f'metrics = "127.0.0.1:{port}"') as site:
+        come(site, ("a", "ann", 0.9))
+        tell(site, (1, "genuine"))
+        site.restart()
+        assert scraped(port)["labelled_decisions", "genuine", "accept"] == 1

@@ -1,6 +1,6 @@
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,18 +11,27 @@ from fusiond.cli.options import (
     echo_json,
     json_option,
     policy_option,
+    since_option,
     table_options,
+    unix_time,
 )
 from fusiond.tables.request import TableFiles
 
+if TYPE_CHECKING:
+    from fusiond.history.export import Selection
+
 _SHARE = click.FloatRange(1e-9, 1, max_open=True)
 _COST = click.FloatRange(1e-9, 1e9)
+_TRAINED_ON_THESE = (
+    "The model was trained on these very attempts, so its figures flatter it: evaluate on others."
+)
 
 
 @click.command("eval", context_settings={"show_default": True})
 @table_options
 @config_option()
 @policy_option
+@since_option
 @click.option(
     "--model",
     "models",
@@ -43,6 +52,7 @@ def command(
     files: TableFiles,
     config_path: Path | None,
     policy_name: str | None,
+    since: datetime | None,
     models: tuple[Path, ...],
     issued: bool,
     as_json: bool,
@@ -73,12 +83,14 @@ def command(
     from fusiond.evaluation.grades import grades_of_genuine_only
     from fusiond.evaluation.measures import Costs
     from fusiond.evaluation.results import Questions
-    from fusiond.history.export import NothingStoredError
+    from fusiond.history.export import NothingStoredError, Selection
     from fusiond.terminal import console, table, text
+    from fusiond.training.provenance import data_digest
 
     if len(models) > 2:
         raise click.UsageError("Give --model once, or twice: the old and then the new.")
     settings = chosen_settings(config_path, policy_name)
+    selection = Selection(unix_time(since), policy_name)
     wants_more = bool(by or report_path or len(models) > 1)
     may_grade_issued = is_history(files.names) and not (wants_more or models or files.labels)
     if issued:
@@ -86,16 +98,17 @@ def command(
             raise click.UsageError(
                 "--issued takes a history: no --labels, --model, --by or --report."
             )
-        _grade_issued(Path(files.names[0]), policy_name, as_json)
+        _grade_issued(Path(files.names[0]), selection, as_json)
         return
     try:
         policies = policies_to_try(files, settings, policy_name, models)
-        scores = load_labelled(files, policies[-1].experts if policies else None, by, policy_name)
+        experts = policies[-1].experts if policies else None
+        scores = load_labelled(files, experts, by, policy_name, since)
     except NothingStoredError:
         if not may_grade_issued or config_path:
             raise
         echo_notes(["No observations are left to judge again, so this is as with --issued."])
-        _grade_issued(Path(files.names[0]), policy_name, as_json)
+        _grade_issued(Path(files.names[0]), selection, as_json)
         return
     policy = policies[-1] if policies else policy_to_measure(scores, settings, llr)
     if not wants_more and (graded := grades_of_genuine_only(scores, policy)):
@@ -106,6 +119,8 @@ def command(
     evaluation = evaluate(scores, policy, Questions(by, far, Costs(p_target, c_miss, c_fa), llr))
     figures = evaluation.figures
     figures["model"] = _about(models[-1] if models else settings.model)
+    if figures["model"] and figures["model"]["data_sha256"] == data_digest(scores):
+        figures["notes"] = [*figures["notes"], _TRAINED_ON_THESE]
     if len(models) > 1:
         figures["old_model"] = _about(models[0])
         figures["comparison"] = compared(evaluate(scores, policies[0]), evaluation)
@@ -122,12 +137,12 @@ def command(
         console().print(*map(text, headlines(figures)), text(""), *tables, sep="\n")
 
 
-def _grade_issued(place: Path, policy_name: str | None, as_json: bool) -> None:
+def _grade_issued(place: Path, selection: "Selection", as_json: bool) -> None:
     from fusiond.backends import open_archive
     from fusiond.history.issued import issued_grades
 
     with open_archive(place) as archive:
-        graded = issued_grades(archive, policy_name)
+        graded = issued_grades(archive, selection)
     _show_grades(graded, "These are the decisions as issued, locks and lockouts included.", as_json)
 
 

@@ -44,5 +44,5 @@ def command(
             count = put_labels(archive, statements)
         except BadStatementError as error:
             place = f"{places[error.index]}: " if places else ""
-            raise InputError(f"{place}{error}. Nothing was labelled") from None
+            raise InputError(f"nothing was labelled: {place}{error}") from None
     click.echo(f"Labelled {count:,} decision{'' if count == 1 else 's'}.")

@@ -39,6 +39,10 @@ since_option = click.option(
 )
 
 
+def unix_time(since: datetime | None) -> float:
+    return since.timestamp() if since else 0.0
+
+
 def config_option(*, required: bool = False) -> Callable[[_Command], _Command]:
     return click.option(
         "-c",
@@ -172,7 +176,7 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         from fusiond.history.export import Selection
 
-        selection = Selection(since.timestamp() if since else 0.0, policy_name)
+        selection = Selection(unix_time(since), policy_name)
         command(place=state or config_path, selection=selection, **others)
 
     return with_selection

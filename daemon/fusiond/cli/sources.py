@@ -1,12 +1,15 @@
 """Finds what a command was pointed at: table files, a state folder or a cluster."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from fusiond.backends import open_archive
+from fusiond.cli.options import unix_time
 from fusiond.columns.decisions import DEFAULT_ROUTE
 from fusiond.config import Settings, read_settings, with_defaults
 from fusiond.errors import InputError
@@ -50,7 +53,7 @@ def load_scores(
     files: TableFiles, experts: Mapping[str, Expert] | None, policy_name: str | None = None
 ) -> Table:
     """A table to decide. With no experts named, it is left to the table to say who they are."""
-    table = _load(files, experts, (), policy_name)
+    table = _load(files, experts, (), policy_name, None)
     echo_notes([*table.notes, *mixtures(table.batch)])
     return table
 
@@ -60,11 +63,12 @@ def load_labelled(
     experts: Mapping[str, Expert] | None,
     by: str | None = None,
     policy_name: str | None = None,
+    since: datetime | None = None,
 ) -> Table:
     """A table to learn from or to measure on. `by` is a further column to keep."""
     from fusiond.evaluation.audit import audited
 
-    table = _load(files, experts, (*_TRUTH, by.lower()) if by else _TRUTH, policy_name)
+    table = _load(files, experts, (*_TRUTH, by.lower()) if by else _TRUTH, policy_name, since)
     echo_notes(table.notes)
     check_fit_to_learn_from(table.batch, told_apart=(by or "").lower() == "version")
     checked = audited(table, files.keep_duplicates)
@@ -77,14 +81,19 @@ def _load(
     experts: Mapping[str, Expert] | None,
     facts: Collection[str],
     policy_name: str | None,
+    since: datetime | None,
 ) -> Table:
     from fusiond.tables.read import read_files
 
     if is_history(files.names):
+        from fusiond.history.export import one_policy
         from fusiond.history.labelling import labelled_history
 
         with open_archive(Path(files.names[0])) as archive:
-            table = labelled_history(archive, policy_name, files, facts)
+            selection = replace(one_policy(archive, policy_name), since=unix_time(since))
+            table = labelled_history(archive, selection, files, facts)
+    elif since:
+        raise InputError("--since is for a history, and this is a table")
     else:
         table = read_files(files, list(experts) if experts else None, facts)
     table = table.without(files.ignored)

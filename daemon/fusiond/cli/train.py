@@ -1,9 +1,17 @@
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from fusiond.cli.options import FILE, RATE, config_option, policy_option, table_options
+from fusiond.cli.options import (
+    FILE,
+    RATE,
+    config_option,
+    policy_option,
+    since_option,
+    table_options,
+)
 from fusiond.tables.request import TableFiles
 from fusiond.text import printable
 
@@ -20,6 +28,7 @@ def _lists(_: click.Context, __: click.Parameter, values: list[str]) -> tuple[tu
 @table_options
 @config_option()
 @policy_option
+@since_option
 @click.option("-o", "--output", type=FILE, required=True, help="The model file to write.")
 @click.option("--far", type=RATE, help="The false-accept rate to stay under.  [default: 0.001]")
 @click.option(
@@ -65,13 +74,14 @@ def command(
     files: TableFiles,
     config_path: Path | None,
     policy_name: str | None,
+    since: datetime | None,
     output: Path,
     **options: Any,
 ) -> None:
     """Learn a model from labelled scores.
 
-    TABLE is a CSV file, NAME=FILE for each of several matchers, or a state folder with --labels.
-    A table with a candidate column trains a search.
+    TABLE is a CSV file, NAME=FILE for each of several matchers, or a history with stored labels
+    or --labels. A table with a candidate column trains a search.
     """
     from fusiond.cli.sources import chosen_settings, load_labelled
     from fusiond.policy.model_file import write_model
@@ -82,7 +92,7 @@ def command(
 
     settings = chosen_settings(config_path, policy_name)
     with working("reading") as progress:
-        table = load_labelled(files, settings.file.experts, policy_name=policy_name)
+        table = load_labelled(files, settings.file.experts, policy_name=policy_name, since=since)
         trained = train(table, settings, Options(**options), progress)
     write_model(trained.file, output)
     console().print(summary(trained))

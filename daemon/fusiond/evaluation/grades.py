@@ -42,12 +42,13 @@ def grades_of_genuine_only(table: Table, policy: Policy) -> Figures | None:
 
 def grades_table(graded: Figures) -> TextTable:
     rows = []
-    for name, title in ERROR_NAMES.items():
-        if graded.get(name) is not None:
-            wrong, count = graded[f"{name}_counts"]
-            interval = " to ".join(map(percent, graded[f"{name}_interval"]))
-            rows.append([title, f"{wrong:,} of {count:,}", percent(graded[name]), interval])
-    title = f"Policy {graded['policy']}"
+    for rate, title in ERROR_NAMES.items():
+        if graded.get(rate) is not None:
+            wrong, count = graded[f"{rate}_counts"]
+            interval = " to ".join(map(percent, graded[f"{rate}_interval"]))
+            rows.append([title, f"{wrong:,} of {count:,}", percent(graded[rate]), interval])
+    name, hash_ = graded.get("policy_name"), graded["policy"]
+    title = f"Policy {name} ({hash_})" if name else f"Policy {hash_}"
     if graded["far_asked"]:
         title += f", which promised {percent(graded['far_asked'])} false accepts at most"
     return TextTable(title, ["error", "decisions", "rate", "95% interval"], rows)

@@ -47,7 +47,7 @@ class Unnaming:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._in_attempt = Person(name).in_attempt
+        self._person = Person(name)
         self.erased: set[int] = set()  # the decisions whose labels went
 
     def of(self, event: Event, their_decisions: Set[int] = frozenset()) -> Event:
@@ -55,9 +55,10 @@ class Unnaming:
         for label in event.labels:
             if label.decision in their_decisions or self._is_theirs(label):
                 self.erased.add(label.decision)
-            elif is_named(self._name, label.subject):
-                # They posed as somebody else, whose decision it is.
-                kept.append(replace(label, subject=None))
+            elif is_named(self._name, label.subject) or _names_nobody(label):
+                # They posed as somebody else, or it was a stranger: the mistake still counts.
+                attempt = self._person.out_of(label.attempt)
+                kept.append(replace(label, subject=None, attempt=attempt))
             else:
                 kept.append(label)
         person = None if is_named(self._name, event.person) else event.person
@@ -67,4 +68,9 @@ class Unnaming:
         names = (label.claim, label.admitted, label.subject if label.truth == "genuine" else None)
         if any(is_named(self._name, name) for name in names):
             return True
-        return not any(names) and bool(self._in_attempt.search(label.attempt))
+        is_unnamed_member = label.truth == "genuine" and _names_nobody(label)
+        return is_unnamed_member and bool(self._person.in_attempt.search(label.attempt))
+
+
+def _names_nobody(label: StoredLabel) -> bool:
+    return not (label.claim or label.admitted or label.subject)

@@ -14,7 +14,6 @@ from fusiond.history.archive import Archive
 from fusiond.history.audit import audit_lines, is_named
 from fusiond.history.belongings import rows_by_company, rows_by_name, their_decisions
 from fusiond.history.explain import is_given
-from fusiond.history.labels import Labels
 from fusiond.history.traces import PartitionTraces, Person, find_traces
 from fusiond.timeline.entries import Entry
 
@@ -90,11 +89,13 @@ def _decisions(archive: Archive, name: str, ids: set[int]) -> Iterator[_Row]:
 
 
 def _labels(archive: Archive, name: str, ids: set[int]) -> Iterator[_Row]:
+    """Oldest first. Those that were replaced are still held, and so are given too."""
     people = ("subject", "claim", "admitted")
-    for label in Labels(archive).by_decision.values():
-        row = {field: getattr(label, field) for field in ("decision", "time", "truth", *people)}
-        if label.decision in ids or any(is_named(name, row[field]) for field in people):
-            yield _without_others(row, name, people)
+    for _, event in archive.events():
+        for label in event.labels:
+            row = {field: getattr(label, field) for field in ("decision", "time", "truth", *people)}
+            if label.decision in ids or any(is_named(name, row[field]) for field in people):
+                yield _without_others(row, name, people) | {"labelled": event.time}
 
 
 def _without_others(row: _Row, name: str, people: tuple[str, ...]) -> _Row:

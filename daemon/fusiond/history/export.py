@@ -44,7 +44,8 @@ class Selection:
 
     def found_nothing(self) -> InputError:
         under = f" under a policy named {self.policy!r}" if self.policy else ""
-        return NothingStoredError(f"no observations are stored{under}")
+        since = " since then" if self.since else ""
+        return NothingStoredError(f"no observations are stored{under}{since}")
 
 
 EVERYTHING = Selection()

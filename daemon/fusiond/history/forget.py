@@ -33,8 +33,6 @@ from fusiond.history.traces import PartitionTraces, Person, Trace, find_traces
 from fusiond.history.unlisting import Unlisting
 from fusiond.timeline.entries import Entry
 
-_IN_PLACE_OF_THE_NAME = "forgotten"
-
 
 @dataclass
 class Erased:
@@ -156,7 +154,7 @@ class _Erasure:
             self._erased.endings_with_name += 1
         else:
             attempt = page.attempt[row]
-            page.attempt[row] = self._person.in_attempt.sub(_IN_PLACE_OF_THE_NAME, attempt)
+            page.attempt[row] = self._person.out_of(attempt)
 
 
 def _is_erased_attempt(trace: Trace) -> bool:

@@ -11,18 +11,20 @@ from fusiond.evaluation.grades import grades
 from fusiond.evaluation.people import People
 from fusiond.evaluation.results import Errors, Figures
 from fusiond.history.archive import Archive
+from fusiond.history.export import EVERYTHING, Selection
 from fusiond.history.labels import Labels, kind_of, visit_id
 from fusiond_client.names import name_key
 
 
-def issued_grades(archive: Archive, policy_name: str | None) -> list[Figures]:
+def issued_grades(archive: Archive, selection: Selection) -> list[Figures]:
     """For each policy that made a labelled decision, oldest first."""
     groups: defaultdict[tuple[str, str], list[StoredLabel]] = defaultdict(list)
     for label in sorted(Labels(archive).by_decision.values(), key=lambda label: label.time):
-        if policy_name in (None, label.policy_name):
+        if label.time >= selection.since and selection.policy in (None, label.policy_name):
             groups[label.policy_name, label.policy].append(label)
     if not groups:
-        raise InputError("no decision has a label: give some with `fusiond label`")
+        which = "no decision" if selection == EVERYTHING else "none of those decisions"
+        raise InputError(f"{which} has a label: give some with `fusiond label`")
     found = []
     for (name, hash_), labels in groups.items():
         trained = archive.policy(hash_).trained

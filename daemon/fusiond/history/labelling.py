@@ -17,7 +17,6 @@ from fusiond.history.export import (
     NothingStoredError,
     Selection,
     observed_entries,
-    one_policy,
     stored_table,
 )
 from fusiond.history.labels import (
@@ -96,9 +95,8 @@ def statements_in(path: Path) -> tuple[list[Statement], list[str]]:
 
 
 def labelled_history(
-    archive: Archive, policy_name: str | None, files: TableFiles, facts: Collection[str]
+    archive: Archive, selection: Selection, files: TableFiles, facts: Collection[str]
 ) -> Table:
-    selection = one_policy(archive, policy_name)
     key = read_key(files)
     if key is None and (labels := Labels(archive)).by_decision:
         return _with_stored_labels(archive, selection, labels)
@@ -146,8 +144,9 @@ def _with_stored_labels(archive: Archive, selection: Selection, labels: Labels) 
     try:
         table = windows_table(archive, selection, attempt_of)
     except NothingStoredError:
+        which = " since then" if selection.since else ""
         raise NothingStoredError(
-            "no labelled decision still has its observations: `eval --issued` needs none"
+            f"no labelled decision{which} still has its observations: `eval --issued` needs none"
         ) from None
     attempts = table.batch.attempt
     own = [said.get(name) for name in attempts.names]

@@ -55,6 +55,9 @@ class Person:
         neighbour = "[^/]" if name.isdecimal() else r"[^\W_]"
         self.in_attempt = re.compile(f"(?<!{neighbour})(?:{any_form})(?!{neighbour})", re.I)
 
+    def out_of(self, attempt: str) -> str:
+        return self.in_attempt.sub("forgotten", attempt)
+
     def among(self, names: Objects) -> Bools:
         found = are_forms_of(self._name, names.tolist())
         self._spellings.update(names[found].tolist())

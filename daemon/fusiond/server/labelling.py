@@ -23,6 +23,7 @@ from fusiond.server.protocol.messages import Peer, Refusal
 from fusiond_client.wire import Code
 
 _SCRAPE_SECONDS = 1.0  # a scrape that would wait longer gets the last counts
+_FIRST_SCRAPE_SECONDS = 5.0  # when there are none yet, after a start or a reload
 
 
 class Found(NamedTuple):
@@ -96,9 +97,10 @@ class Labeller:
 
     def tallies(self, routes: Routes) -> dict[str, Tally]:
         """By policy name. For a scrape's thread."""
+        is_first = self._counts.routes is not routes
         if self._counting is None or self._counting.done():
             self._counting = self._thread.submit(self._count, routes)
-        wait([self._counting], _SCRAPE_SECONDS)
+        wait([self._counting], _FIRST_SCRAPE_SECONDS if is_first else _SCRAPE_SECONDS)
         # After a reload, the last counts would be set beside another model's promise.
         counts = self._counts
         return counts.tallies if counts.routes is routes else {}

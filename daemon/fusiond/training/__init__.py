@@ -23,6 +23,7 @@ Public names, by module:
 
 - needs: Needs, labels_needed
 - options: DEFAULT_FAR, DEFAULT_STOLEN_FAR, Options
+- provenance: data_digest
 - summary: summary
 - train: train
 """

@@ -15,10 +15,10 @@ from fusiond.tables.table import Table
 
 
 def with_provenance(file: ModelFile, table: Table) -> ModelFile:
-    return replace(file, release=version("fusiond"), data_sha256=_digest(table))
+    return replace(file, release=version("fusiond"), data_sha256=data_digest(table))
 
 
-def _digest(table: Table) -> str:
+def data_digest(table: Table) -> str:
     """Of the rows and labels as they were read, since they may come from a history or arrays."""
     digest = hashlib.sha256(json.dumps(table.classes).encode())
     for columns in (table.batch.columns(), table.facts):
