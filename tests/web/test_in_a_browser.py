@@ -90,6 +90,7 @@ def test_on_a_phone(browser, door, has_script):
     page.goto(link)
     card = page.locator(f"#visit-{visit}")
     expect(card.locator("img")).to_have_js_property("naturalWidth", 640)
+    expect(card.locator("img")).to_have_css("object-fit", "contain")  # a face may be at the edge
     card.get_by_role("button", name="A stranger").tap()
     expect(card).to_contain_text("Should have been refused")
     assert labels(daemon) == {visit: ("impostor", None)}
