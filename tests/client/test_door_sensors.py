@@ -245,6 +245,21 @@ def test_digits_are_good_for_one_try_and_for_a_short_while(load):
     assert digits.spelled("Four, 7-2, oh nine.") == "47209"
 
 
+def test_no_digits_are_shown_before_the_microphone_works(load, folder, monkeypatch, capsys):
+    voice = load("voice")
+    voice.read, voice.embed = read, embed
+    load("sensor").Expert = MagicMock()
+
+    def watch(source):
+        assert "say:" not in capsys.readouterr().out
+        yield None, 0.0
+
+    voice.watch = watch
+    monkeypatch.setattr(sys, "argv", ["", str(folder)])
+    voice.main()
+    assert "say:" in capsys.readouterr().out
+
+
 @pytest.mark.slow
 def test_a_photograph_with_a_recording_does_not_open_the_door(load, folder, monkeypatch):
     face, voice, digits = load("face"), load("voice"), load("digits")
@@ -287,14 +302,24 @@ def test_a_visit_has_one_private_snapshot_of_its_own_person(load, tmp_path):
     decide(1, 1, "ann")
     decide(2, 2, "bo")
     decide(3, 2, "bo")
-    saved = {file.name: level_of(Image.open(file)) for file in folder.iterdir()}
+    saved = {file.name: level_of(Image.open(file)) for file in folder.glob("*.jpg")}
     assert saved == {"1.jpg": 50, "2.jpg": 200}
     assert [stat.S_IMODE(p.stat().st_mode) for p in (folder, folder / "1.jpg")] == [0o700, 0o600]
     grey(0).save(folder / "holiday.jpg")
     for name in "1.jpg", "holiday.jpg":
         os.utime(folder / name, (0, time.time() - 90_000))
     snapshots.delete_old()
-    assert {file.name for file in folder.iterdir()} == {"2.jpg", "holiday.jpg"}
+    assert {file.name for file in folder.glob("*.jpg")} == {"2.jpg", "holiday.jpg"}
+    load("snapshots").Snapshots(folder, days=1)  # a restart knows its own folder
+
+
+def test_a_folder_of_other_pictures_is_not_taken_for_snapshots(load, tmp_path):
+    photograph = tmp_path / "1000001234.jpg"
+    grey(0).save(photograph)
+    os.utime(photograph, (0, 0))
+    with pytest.raises(SystemExit, match="holds other files"):
+        load("snapshots").Snapshots(tmp_path, days=1).delete_old()
+    assert list(tmp_path.iterdir()) == [photograph]
 
 
 def test_a_wrong_file_and_a_second_form_of_a_name_are_told_once(load, folder, capsys):

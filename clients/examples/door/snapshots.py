@@ -1,5 +1,6 @@
 """One picture for each visit, named ID.jpg after the first of its decisions that had a face."""
 
+import sys
 import threading
 import time
 from collections import deque
@@ -8,6 +9,7 @@ from sensor import warn
 
 from fusiond_client import FusiondError, Reader
 
+_MARK = ".snapshots"
 _RECENT_PICTURES = 50
 _TURN_SECONDS = 60.0
 _PATIENCE_SECONDS = 15.0  # longer than a window
@@ -16,6 +18,10 @@ _PATIENCE_SECONDS = 15.0  # longer than a window
 class Snapshots:
     def __init__(self, folder, days):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Phones number their photographs too, and old ones would be deleted.
+        if any(folder.iterdir()) and not (folder / _MARK).exists():
+            sys.exit(f"snapshots: {str(folder)!r} holds other files. Name a new or empty folder.")
+        (folder / _MARK).touch()
         folder.chmod(0o700)
         self._folder = folder
         self._seconds = days * 86_400

@@ -135,7 +135,9 @@ def main():
         sensor.run(["voice"], options, people, read, watch, take_any_speech)
     else:
         digits.model()
-        challenge.renew_if_due()
+        # With a source, the first digits are shown only once it is heard.
+        if options.stdin or options.files:
+            challenge.renew_if_due()
         sensor.run(["voice", "digits"], options, people, read, watch, take_digits)
 
 
