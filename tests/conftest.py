@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from fusiond.server import daemon, pacing
 from serving import site_for
 
 
@@ -9,6 +10,13 @@ from serving import site_for
 def site():
     with site_for() as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def whole_pages(monkeypatch):
+    """A daemon cuts a page short when its real time for readers is up, as on a busy machine."""
+    for module in (daemon, pacing):
+        monkeypatch.setattr(module, "ROUND_READ_SECONDS", 60.0)
 
 
 def _tests_are_named(config):

@@ -17,6 +17,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["sensor-guide.md", "python-api.md"])
 def test_a_page_prints_what_it_says(page, tmp_path):
     command = [sys.executable, "-c", "\n".join(blocks(page, "python"))]

@@ -81,6 +81,7 @@ def test_a_bridge_need_not_read_the_policies_to_know_their_doors(daemon, tmp_pat
     assert json.loads(body)["door"] == "lab/store"
 
 
+@pytest.mark.slow
 def test_a_slow_web_server_is_not_blamed_on_the_daemon(daemon):
     with (
         Receiver(lambda *_: time.sleep(3.5)) as receiver,

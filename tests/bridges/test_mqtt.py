@@ -63,6 +63,7 @@ def test_decisions_doors_and_availability_appear(daemon, broker):
         assert "ann" not in process.log.read_text().split()
 
 
+@pytest.mark.slow
 def test_a_door_shows_its_sensors_and_who_was_last_seen_until_it_is_removed(daemon, broker):
     with (
         Subscriber(broker) as heard,
@@ -86,6 +87,7 @@ def test_a_door_shows_its_sensors_and_who_was_last_seen_until_it_is_removed(daem
         assert newcomer.on("/last_seen") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [["mqtt"], ["frigate", "--gallery", 1]], ids=["mqtt", "frigate"])
 def test_sigterm_stops_a_bridge_that_waits_for_its_broker(daemon, kind):
     (port,) = free_ports(1)
@@ -107,6 +109,7 @@ def test_odd_ids_keep_to_topics_of_their_own(daemon, broker):
         assert "lost the broker" not in process.log.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", ["dead", "frozen"])
 def test_an_accept_that_expired_in_an_outage_is_never_sent_but_a_reject_is(broker, outage):
     def two_visits():
@@ -162,6 +165,7 @@ def test_the_broker_keeps_no_accept_for_a_subscriber_that_is_away(daemon, broker
             assert lock.attempts_up_to("door/refused") == ["door/refused"]
 
 
+@pytest.mark.slow
 def test_a_killed_bridge_repeats_no_accept_and_misses_nothing(daemon, broker):
     def kill_at_once(client, _, message):
         process.kill()
@@ -190,6 +194,7 @@ def test_a_cursor_from_another_store_does_not_stop_it(daemon, broker):
         assert heard.attempts_up_to("door") == ["door"]
 
 
+@pytest.mark.slow
 @needs("openssl")
 def test_with_only_a_key_over_tls_with_a_password(tmp_path):
     daemon_port, tls_port = free_ports(2)

@@ -42,6 +42,7 @@ def daemon():
         yield running
 
 
+@pytest.mark.slow
 @needs("openssl")
 def test_posts_are_signed_and_go_only_to_a_server_that_is_trusted(daemon, tmp_path):
     tls = certificate(tmp_path)
@@ -92,6 +93,7 @@ def test_an_accept_is_posted_once_whatever_the_answer_and_a_reject_a_few_times(d
     assert len({headers["webhook-id"] for _, headers, _ in receiver.requests}) == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ahead", "score"), [("side/1", 0.1), ("front/1", 0.1), ("side/1", 0.9)])
 def test_an_accept_waits_behind_nothing_and_nothing_overtakes_it(daemon, ahead, score):
     released = threading.Event()
@@ -122,6 +124,7 @@ def test_a_folder_with_one_cursor_loses_nothing_and_repeats_no_accept(daemon):
         assert receiver.attempts_up_to("door/no") == ["door/yes", "door/no"]
 
 
+@pytest.mark.slow
 def test_an_accept_that_expires_while_the_server_is_down_is_never_posted():
     (port,) = free_ports(1)
     with (
@@ -136,6 +139,7 @@ def test_an_accept_that_expires_while_the_server_is_down_is_never_posted():
             assert receiver.attempts_up_to("door/next") == ["door/next"]
 
 
+@pytest.mark.slow
 def test_killed_while_it_waits_for_the_answer_it_repeats_a_reject_but_no_accept(daemon):
     killed = threading.Semaphore(0)
     victims = {"door/yes", "door/no"}

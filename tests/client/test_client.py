@@ -36,6 +36,7 @@ def daemon():
         yield running
 
 
+@pytest.mark.slow
 def test_every_observation_counts_once_through_kills_under_several_clients():
     with ThrowawayDaemon(FACE + "[experts.voice]") as daemon, daemon.reader() as reader:
         experts = [daemon.expert(name, block=True) for name in ("face", "voice", "face")]

@@ -81,6 +81,7 @@ def test_a_sensor_stops_cleanly_on_sigterm(monkeypatch):
         assert reader.wait_for("a").experts["face"].count == 9
 
 
+@pytest.mark.slow
 def test_typing_locks_when_the_rhythm_changes(monkeypatch):
     keyboard, terminal = pty.openpty()
     screen = bytearray()
@@ -106,6 +107,7 @@ def test_typing_locks_when_the_rhythm_changes(monkeypatch):
     assert b"not your rhythm" in screen
 
 
+@pytest.mark.slow
 def test_a_slow_typist_is_never_locked_out(monkeypatch):
     keyboard, terminal = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
@@ -128,6 +130,7 @@ def test_a_slow_typist_is_never_locked_out(monkeypatch):
     os.close(terminal)
 
 
+@pytest.mark.slow
 @needs("node")
 @pytest.mark.skipif(
     not (EXAMPLES / "node/node_modules").exists(),

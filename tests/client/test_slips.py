@@ -29,6 +29,7 @@ def admit_ann(daemon, door):
         face.publish(door, 0.9, claim="ann", end=True)
 
 
+@pytest.mark.slow
 def test_a_since_taken_once_does_not_give_an_accept_again_after_a_restart(daemon):
     began = time.time() - 1
     admit_ann(daemon, "loop")

@@ -27,7 +27,9 @@ def _new_cluster(server):
     return server.section(more=f'name = "d{next(_numbers)}"\npartitions = 2')
 
 
-@pytest.fixture(params=["sqlite", pytest.param("jetstream", marks=needs("nats-server"))])
+@pytest.fixture(
+    params=["sqlite", pytest.param("jetstream", marks=[pytest.mark.slow, needs("nats-server")])]
+)
 def driver_for(request, tmp_path):
     in_cluster = request.param == "jetstream"
     section = _new_cluster(request.getfixturevalue("one_server")) if in_cluster else ""

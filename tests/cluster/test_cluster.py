@@ -35,6 +35,7 @@ def owned(daemon):
     return json_from("status", "-c", daemon.config)["cluster"]["partitions"]
 
 
+@pytest.mark.slow
 def test_a_paused_owner_that_wakes_up_repeats_and_contradicts_nothing(nats):
     policy = FACE + "[lockout]\nfailures = 30\nseconds = 600" + nats.section()
     with ThrowawayDaemon(policy) as a, ThrowawayDaemon(policy) as b:
@@ -83,6 +84,7 @@ def test_rows_logged_twice_count_once_and_rows_logged_late_cannot_accept(nats):
                     streams.bus.run(streams.journals[0].append(b"x", **fence))
 
 
+@pytest.mark.slow
 def test_other_policies_and_partition_counts_are_refused(nats):
     with ThrowawayDaemon(FACE + nats.section()) as first:
         with pytest.raises(FusiondError, match="give this node the same file"):
@@ -92,6 +94,7 @@ def test_other_policies_and_partition_counts_are_refused(nats):
         eventually(lambda: len(owned(first)) == 6)
 
 
+@pytest.mark.slow
 def test_without_a_quorum_it_fails_closed_says_so_and_recovers():
     (port,) = free_ports(1)
     with (
@@ -128,6 +131,7 @@ def test_readiness_tells_deleted_streams_from_a_missing_server():
         assert fetch(port, "/-/ready")[0] == 503
 
 
+@pytest.mark.slow
 @needs("openssl")
 def test_tls_and_credentials(tmp_path):
     key, certificate, password = (tmp_path / name for name in ("key", "certificate", "password"))

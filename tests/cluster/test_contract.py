@@ -175,6 +175,7 @@ def test_removing_a_key_voids_its_windows(daemon_for, tmp_path):
         assert reader.wait_for("a").reason == "key_removed"
 
 
+@pytest.mark.slow
 def test_retention_prunes_and_ids_go_on(daemon_for):
     policy = "[window]\nseconds = 5\ncooldown_seconds = 0\n[experts.face]\n[experts.voice]\n"
     with daemon_for(

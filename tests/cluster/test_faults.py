@@ -90,6 +90,7 @@ def put_back(nats, streams):
         shutil.copytree(earlier, current)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lost", "node_restarts"),
     [("*", False), ("*", True), ("*inbox*", False), ("*journal*", True), ("*decisions", False)],

@@ -16,6 +16,7 @@ from fusiond.policy.routes import Route, Routes
 from fusiond.timeline import codec
 from fusiond.timeline.entries import Timeline
 from fusiond.timeline.sequencer import Sequencer
+from seeding import seeds
 
 SEEDS = range(4)
 STREAMS = 12
@@ -42,7 +43,7 @@ def alike(decisions):
     return [pytest.approx(decision, abs=1e-9) for decision in decisions]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=1))
 def test_a_table_is_decided_alike_whole_in_pieces_and_instant_by_instant(seed):
     random = Random(seed)
     outcomes = set()
@@ -57,7 +58,7 @@ def test_a_table_is_decided_alike_whole_in_pieces_and_instant_by_instant(seed):
     assert outcomes == {"accept", "reject", "undecided"}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=2))
 def test_rows_that_wait_for_their_commit_are_decided_alike(seed):
     """Only a deadline goes by arrival, so no row here is made to wait past one."""
     random = Random(seed)
@@ -109,7 +110,7 @@ def run(sequencer, commits):
     return decisions, stored
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=1))
 def test_stored_entries_give_their_decisions_again_and_carry_on_after_a_restart(seed):
     random = Random(seed)
     for _ in range(STREAMS):

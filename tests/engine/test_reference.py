@@ -22,6 +22,7 @@ from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.engine.offline import decide, rows_at, rows_behind
 from fusiond.fusion.judge import judge
 from fusiond.fusion.validity import faults
+from seeding import seeds
 
 
 def assert_like_reference(found, policy, rows):
@@ -40,7 +41,7 @@ def random_stream(random, search):
     return policy, random_rows(random, policy)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(range(6), quick=2))
 @pytest.mark.parametrize("search", [False, True])
 def test_any_cut_gives_the_reference_decisions_in_one_order(seed, search):
     random = Random(seed)

@@ -11,6 +11,7 @@ from fusiond.engine.presence_marks import without_person
 from fusiond.history.forget import forget
 from fusiond.standalone.archive import FolderArchive
 from fusiond.standalone.store import SqliteStore
+from seeding import seeds
 from serving import TWO_EXPERTS, site_for
 
 LIVE_FACE = '[experts.face]\n[experts.live]\nrole = "liveness"\n'
@@ -70,7 +71,7 @@ def is_of(person, decision):
     return person in (decision["claim"], decision["winner"])
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(range(8), quick=2))
 def test_people_who_share_a_desk_keep_their_decisions_and_what_they_rest_on(seed):
     random = Random(seed)
     fusion = CLASSES if seed % 4 == 3 else ""
@@ -241,6 +242,7 @@ def turns_at_a_desk(site):
     site.advance(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "story"),
     [

@@ -9,6 +9,7 @@ from engine.scenarios import random_policy, random_rows
 from fusiond.policy.routes import Routes
 from fusiond_client.testing import ThrowawayDaemon
 from populations import rates, trials
+from seeding import seeds
 from serving import TWO_EXPERTS, site_for
 
 DAY = 86_400
@@ -21,7 +22,7 @@ def visit(sensor, attempt, score=0.9, **fields):
     assert not sensor.tell(*(message | fields for message in both))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(range(12), quick=4))
 def test_replay_explain_and_export_agree_with_what_was_decided(seed):
     random = Random(seed)
     policy = random_policy(random)
@@ -55,6 +56,7 @@ def test_replay_explain_and_export_agree_with_what_was_decided(seed):
             assert decision["reason"] in run("explain", decision["id"], "--state", folder).stdout
 
 
+@pytest.mark.slow
 def test_day_one_from_recording_to_a_trained_model(tmp_path):
     kinds = {"face": "similarity", "voice": "similarity", "finger": "distance"}
     shadows = "".join(f'[experts.{n}]\nrole = "shadow"\ninput = "{k}"\n' for n, k in kinds.items())
@@ -117,6 +119,7 @@ def files_holding(folder, text):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("running", [True, False])
 def test_forget_leaves_no_trace_and_harms_nobody_else(running):
     random, claims = Random(0), [f"person-{n:03}" for n in range(300)]

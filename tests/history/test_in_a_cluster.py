@@ -34,6 +34,7 @@ class Killed(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_replay_in_pieces_and_a_forget_that_is_killed_again_and_again(nats, monkeypatch):
     policy = '[window]\nseconds = 600\nmax_age_seconds = 60\n[experts.face]\nrole = "shadow"\n'
     with cluster(nats, "killed", policy) as daemon:
@@ -92,6 +93,7 @@ def test_her_session_ends_and_his_is_untouched(nats):
         assert "none differs" in run("replay", daemon.config).stderr
 
 
+@pytest.mark.slow
 def test_a_name_leaves_other_peoples_lists_however_often_forget_is_killed(nats, monkeypatch):
     policy = (
         '[window]\nseconds = 600\nmax_age_seconds = 60\n[fusion]\ntask = "search"\n'

@@ -22,6 +22,7 @@ def send(sensor, attempt, score=0.9, **fields):
     assert not sensor.tell({"expert": "face", "attempt": attempt, "score": score, **fields})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", ["", '[window]\nkind = "sliding"\nhop_seconds = 1.0\n'])
 def test_the_size_of_the_pieces_changes_nothing(window, monkeypatch):
     monkeypatch.setattr("fusiond.timeline.sequencer.DECISIONS_PER_MESSAGE", 3)
@@ -39,6 +40,7 @@ def test_the_size_of_the_pieces_changes_nothing(window, monkeypatch):
                 assert [(r["attempt"], r["reason"], r["was_reason"]) for r in rows] == live
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("another_policy", [False, True])
 def test_memory_does_not_grow_with_the_history(another_policy, monkeypatch):
     monkeypatch.setattr(pieces, "_RECORDS_AT_ONCE", 10)

@@ -136,6 +136,7 @@ def test_one_dead_camera_in_twenty_shows():
     ) == (18, 19)
 
 
+@pytest.mark.slow
 @needs("promtool")
 def test_the_rules_pass_their_cases_and_each_has_advice():
     for arguments in (["test", "rules", "alerts.test.yml"], ["check", "config", "prometheus.yml"]):
@@ -145,6 +146,7 @@ def test_the_rules_pass_their_cases_and_each_has_advice():
         assert alert in (ROOT / "docs/operations.md").read_text()
 
 
+@pytest.mark.slow
 @needs("prometheus")
 def test_every_dashboard_query_returns_data_from_a_real_prometheus(modelled, tmp_path):
     port, tcp, web = free_ports(3)

@@ -47,6 +47,7 @@ class Environment:
         return Path(found.strip()).parents[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("removed", PROJECTS)
 def test_removing_one_distribution_leaves_the_other_working(wheels, tmp_path, removed):
     (kept,) = PROJECTS.keys() - {removed}

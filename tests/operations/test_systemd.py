@@ -76,6 +76,7 @@ def test_the_restrictions_are_in_force(code):
     assert done.stderr.splitlines()[-1].startswith(("PermissionError", "OSError"))
 
 
+@pytest.mark.slow
 @needs("systemd-analyze")
 def test_the_daemon_and_a_sensor_work_under_their_units():
     port, metrics = free_ports(2)

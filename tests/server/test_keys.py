@@ -23,6 +23,7 @@ def files(site):
     return {path: path.read_bytes() for path in site.folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [0, 100, 400], ids=["none", "half a file", "credentials only"])
 def test_a_failed_add_leaves_no_file(room):
     with site_for(start=False) as site:

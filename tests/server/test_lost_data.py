@@ -122,6 +122,7 @@ def send_until_refused(site):
     assert not is_stored(site)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("from_outside", [False, True])
 def test_a_full_disk_recovers_when_retention_is_lowered(small_disk, from_outside):
     site = small_disk

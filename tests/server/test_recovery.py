@@ -16,6 +16,7 @@ from fusiond.errors import StoreError
 from fusiond.policy.routes import Routes
 from fusiond.standalone.database import FILE_NAME
 from one_round import tell_in_one_round
+from seeding import seeds
 from serving import TWO_EXPERTS, site_for
 
 FACE = {"expert": "face", "attempt": "a", "score": 0.9}
@@ -27,7 +28,7 @@ def reasons(site):
     return [decision["reason"] for decision in site.decisions()]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(range(40), quick=10))
 def test_restarts_at_random_change_no_decision(seed):
     random = Random(seed)
     policy = random_policy(random, visits=True)

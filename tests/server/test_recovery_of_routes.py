@@ -17,12 +17,13 @@ from fusiond.policy.routes import Route, Routes
 from fusiond.standalone.database import FILE_NAME, FORMAT_VERSION
 from golden.test_golden import DOOR, restored
 from one_round import tell_in_one_round
+from seeding import seeds
 from serving import site_for
 
 ANN = {"expert": "face", "attempt": "a", "score": 0.9, "claim": "ann", "end": True}
 
 
-@pytest.mark.parametrize("seed", range(0, 16, 2))
+@pytest.mark.parametrize("seed", seeds(range(0, 16, 2), quick=2))
 def test_routes_decide_as_they_would_alone_through_restarts(seed):
     random = Random(seed)
     routes = [Route(name, f"{name}/", random_policy(random, visits=True)) for name in "abc"]

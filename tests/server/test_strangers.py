@@ -88,6 +88,7 @@ def ping(sensor):
     return msgpack.unpackb(sensor.recv())
 
 
+@pytest.mark.slow
 def test_idle_connections_shut_nobody_out_at_a_low_limit_on_files():
     with target() as site:
         resource.prlimit(site.pid, resource.RLIMIT_NOFILE, (1024, 1024))
@@ -178,6 +179,7 @@ def test_connections_that_never_speak_are_bounded_too():
         site.assert_serving()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoke_first", [True, False])
 def test_a_message_of_endless_frames_is_cut_off(spoke_first):
     with target() as site:

@@ -7,6 +7,7 @@ from commands import json_from, refusal, rows_from, run
 from fusiond.errors import InputError
 from fusiond.tables.read import read_files
 from fusiond.tables.request import TableFiles
+from seeding import seeds
 
 CLEAN = "attempt,claim,face,voice\na,ann,0.9,0.75\na,ann,0.7,\nb,bo,0.25,0.125\n"
 LONG = "attempt,claim,expert,score\na,ann,face,.9\na,ann,voice,.75\na,ann,face,.7\nb,bo,face,.25\n"
@@ -127,7 +128,7 @@ def test_ids_stay_text_in_a_spreadsheet_and_read_back(saved, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(range(4), quick=1))
 def test_fuzzing_the_reader_gives_a_table_or_a_message(saved, seed):
     random, outcomes = Random(seed), set()
     samples = [CLEAN, LONG, "time,a:x,a:y,end\n2027-01-01 10:00,.5,.5,true\n", "a a s 1\na b t 2\n"]

@@ -76,6 +76,7 @@ def test_clustering_that_is_measured_on_few_people_is_widened():
     assert (true_rates(sample, 500, new_people=False) > FAR).mean() <= 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sample",
     [

@@ -59,6 +59,7 @@ def test_sensors_that_fail_in_hard_conditions_do_not_raise_the_rate():
     assert np.mean([accepted(policy, strangers(crowd)).mean() for policy in policies]) <= FAR
 
 
+@pytest.mark.slow
 def test_the_served_model_itself_shows_the_rate_on_its_table():
     crowd = Crowd(genuine=60, lead=2.0, hard=0.2)
     for seed in range(10):
@@ -66,6 +67,7 @@ def test_the_served_model_itself_shows_the_rate_on_its_table():
         assert shows_the_rate(accepted(policy_for(table, min_experts=1), table)[crowd.genuine :])
 
 
+@pytest.mark.slow
 def test_so_does_a_stage_that_the_table_never_needed():
     crowd = Crowd(genuine=60, lead=2.0)
     for seed in range(10):
@@ -82,6 +84,7 @@ def overfitted(scores, labels, far):
     return train(table_of(scores, labels), settings, options).file.policy
 
 
+@pytest.mark.slow
 def test_an_overfitted_stage_is_judged_on_people_that_it_has_not_seen():
     crowd = Crowd(genuine=300, impostors=300, experts=13, lead=0.5)
     alone = without_first_expert(strangers(crowd))
@@ -94,6 +97,7 @@ def test_an_overfitted_stage_is_judged_on_people_that_it_has_not_seen():
     assert np.mean(rates) <= 0.05
 
 
+@pytest.mark.slow
 def test_so_is_the_whole_policy():
     crowd = Crowd(genuine=500, impostors=500, experts=25, lead=0.45, hard=0.2)
 
@@ -176,6 +180,7 @@ def identities(seed, count):
     return table[~is_hard[attempt] | (batch.expert.codes == 1)], truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("combiner", ["likelihood_ratio", "nonlinear"])
 def test_identification_keeps_its_rate_when_sensors_fail_in_hard_conditions(combiner):
     new, truth = identities(1_000, 5_000)

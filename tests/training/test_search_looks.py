@@ -163,6 +163,7 @@ def test_looks_at_noisy_frames_cost_few_members():
     assert accepted(trained(in_time(members), FAR), later) > patient - 0.05
 
 
+@pytest.mark.slow
 def test_eval_counts_the_strangers_whom_a_look_lets_in(monkeypatch):
     monkeypatch.setattr(looks, "_luck", lambda _: 0.0)
     door = noisy()

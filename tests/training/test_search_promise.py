@@ -255,6 +255,7 @@ def test_the_engine_raises_thresholds_that_its_own_errors_show_to_be_low(monkeyp
     assert accepted(policy, claiming(strangers, ["p1", "p2"] * 1000)) <= FAR
 
 
+@pytest.mark.slow
 def test_strangers_who_follow_members_at_one_door_get_in_no_more_often():
     """An accept decides when the next window opens, and which frames it loses."""
     frames = 24  # it takes eight poor ones to show that the member has gone

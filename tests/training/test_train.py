@@ -36,6 +36,7 @@ def attempt(name, **scores):
     return {"attempt": name, "face": 0.5, "voice": 75, "finger": 0.45} | scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("combiner", COMBINERS)
 def test_every_combiner_beats_each_expert_and_keeps_its_rate(trained, tmp_path, combiner):
     decide = trained(trials(0), "--far", 0.02, "--combiner", combiner)
@@ -61,6 +62,7 @@ def test_every_combiner_identifies(trained, combiner):
     assert np.mean([d["winner"] == "xyz"[n % 3] for n, d in enumerate(decisions)]) > 0.85
 
 
+@pytest.mark.slow
 def test_polarity_and_failure_codes_are_learned_and_training_repeats(trained):
     rows = trials(0)
     for row in Random(0).sample(rows, 30):
@@ -98,6 +100,7 @@ def test_plain_regression_is_chosen_where_it_is_clearly_better(trained):
     assert "Under linear" in trained(rows, "--far", 0.02, "--factor", "a,b").output
 
 
+@pytest.mark.slow
 def test_the_ceiling_holds_with_early_looks_and_other_counts_and_sets(trained):
     over = 0
     for seed in range(3):
@@ -152,6 +155,7 @@ def test_reported_densities_get_a_gate(trained):
     assert [d["face.gated"] for d in decide(cases)] == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_a_sliding_policy_is_trained_and_its_impostors_are_timed(trained, tmp_path):
     (config := tmp_path / "sliding.toml").write_text(
         '[window]\nkind = "sliding"\nseconds = 2\nhop_seconds = 1'
@@ -229,6 +233,7 @@ def test_a_model_is_checked_on_load_and_against_the_configuration(trained, tmp_p
         assert named in refusal(*check())
 
 
+@pytest.mark.slow
 def test_a_model_decides_live_as_it_does_in_replay(trained):
     decide = trained(trials(0, frames=5), "--far", 0.02, "--early", "--min-experts", 2)
     random = Random(1)
