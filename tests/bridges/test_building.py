@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from commands import ROOT, needs
 from rig import eventually, free_ports, program
 
@@ -34,6 +36,7 @@ def follow(shell, screen, commands, shown):
     eventually(all_shown, 60)
 
 
+@pytest.mark.slow
 def test_the_guide_shows_what_happens(tmp_path):
     screen = tmp_path / "screen"
     places = [Path(sys.executable).parent, Path(program("mosquitto")).parent, os.environ["PATH"]]

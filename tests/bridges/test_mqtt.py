@@ -27,6 +27,7 @@ def daemon():
         yield running
 
 
+@pytest.mark.slow
 def test_decisions_doors_and_availability_appear(daemon, broker):
     with (
         Subscriber(broker) as heard,

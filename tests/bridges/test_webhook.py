@@ -66,6 +66,7 @@ def test_posts_are_signed_and_go_only_to_a_server_that_is_trusted(daemon, tmp_pa
     assert path == "/hook/token?key=token"
 
 
+@pytest.mark.slow
 def test_an_accept_is_posted_once_whatever_the_answer_and_a_reject_a_few_times(daemon):
     def answer(handler, decision):
         trouble = decision["door"]

@@ -99,6 +99,7 @@ def test_refusals_reach_the_caller_and_cost_no_good_observation(daemon):
         face.publish("a", 0.5)
 
 
+@pytest.mark.slow
 def test_a_full_buffer_and_a_missing_daemon_are_never_silent(tmp_path):
     nowhere, heard = f"ipc://{tmp_path}/s"[:100], []
     raising, calling = (

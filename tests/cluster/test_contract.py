@@ -23,7 +23,9 @@ def nats():
         yield server
 
 
-@pytest.fixture(params=["sqlite", pytest.param("jetstream", marks=needs("nats-server"))])
+@pytest.fixture(
+    params=["sqlite", pytest.param("jetstream", marks=[pytest.mark.slow, needs("nats-server")])]
+)
 def daemon_for(request):
     section = ""
     if request.param == "jetstream":

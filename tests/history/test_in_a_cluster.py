@@ -70,6 +70,7 @@ def test_replay_in_pieces_and_a_forget_that_is_killed_again_and_again(nats, monk
         assert {row["claim"] for row in rows_from("export", "-c", daemon.config)} == {"bo"}
 
 
+@pytest.mark.slow
 def test_her_session_ends_and_his_is_untouched(nats):
     policy = (
         '[window]\nkind = "sliding"\nseconds = 0.5\nhop_seconds = 0.25\nchanges_only = true\n'

@@ -1,8 +1,8 @@
 """Keys over TCP, and the limits that keep one key from starving the rest."""
 
 import json
-import socket
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -11,13 +11,20 @@ from click.testing import CliRunner
 
 from fusiond.cli import main
 from fusiond.errors import InputError
+from rig import free_ports
 from serving import TWO_EXPERTS, site_for
 
 SENSOR = ["--expert", "face", "--expert", "voice", "--write", "door-1/"]
 
 
 def keys(site, *arguments):
-    result = CliRunner().invoke(main, ["keys", *arguments, "-c", str(site.config_path)])
+    command = ["keys", *arguments, "-c", str(site.config_path)]
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(CliRunner().invoke, main, command)
+        # The command tells the daemon, and would wait seconds for one that stands still.
+        while site.daemon and not running.done():
+            site.daemon.run_round(0.001)
+    result = running.result()
     assert result.exit_code == 0, result.output
     if site.daemon:
         site.daemon.chores()
@@ -33,8 +40,7 @@ def add_key(site, name, *scope):
 
 @contextmanager
 def keyed_site(policy=TWO_EXPERTS):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     with site_for(policy, f'metrics = ""\nendpoint = "tcp://127.0.0.1:{port}"', False) as site:
         with pytest.raises(InputError, match="fusiond keys add"):
             site.start()
