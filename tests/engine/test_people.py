@@ -257,6 +257,14 @@ def test_a_tailgater_is_told_by_the_policys_own_bar_at_any_frame_rate(
     assert accepts(toml, (frames(0, 2, **member) + frames(2, 3, **stranger))[::every]) == []
 
 
+def test_a_member_whose_frames_are_often_poor_is_not_taken_to_have_gone():
+    def scored(scores):
+        return [row | {"score": s} for row, s in zip(frames(0, 3)[::3], scores, strict=True)]
+
+    assert accepts(FACE, scored([0.9, 0.4, 0.9, 0.9, 0.4, 0.9, 0.9, 0.9, 0.4, 0.4]))
+    assert not accepts(FACE, scored([0.9] * 8 + [0.4, 0.4]))
+
+
 def test_a_glance_away_is_no_stranger():
     rows = (
         frames(0, 1, **sees("ann"))

@@ -80,6 +80,7 @@ class Presence(Struct, array_like=True, gc=False):
     poor_leader: int = NOBODY  # of the last such frame
     balance: int = 0
     doubt: int = 0
+    lapses: int = 0  # how often their good frames have come back after poor ones
     unproven: int = 0  # how many good frames they still owe, if only their frames set them apart
     crowded_at: int = LONG_AGO  # when somebody was last seen beside them
 

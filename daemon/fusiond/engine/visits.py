@@ -54,6 +54,7 @@ from fusiond.policy.schema import Policy
 # Poor frames add to the doubt by the time that they cover, but a few cannot fill it however slow.
 _MOST_DOUBT_OF_A_FRAME = 125_000
 _FRAMES_OF_PROOF = 3
+_LAPSES_OF_NOISE = 2
 # A matcher's poor frames count only once its good ones have been in the majority. The balance of
 # the two is kept within these bounds, so that old frames are outweighed.
 _LOWEST_BALANCE = -3
@@ -293,7 +294,7 @@ class Follower:
             at.ignored_before = min(at.last_frame + ROUNDING, captured - ROUNDING)
         is_inferred = sign in (Sign.OTHER_LEADER, Sign.RECOGNISED)
         at.unproven = _FRAMES_OF_PROOF if is_inferred else 0
-        at.balance = at.doubt = 0
+        at.balance = at.doubt = at.lapses = 0
         at.visit = visit
         at.accept = accept
         if accept == NO_ACCEPT:
@@ -359,6 +360,7 @@ class Follower:
                 at.balance += 1
             if at.balance > 0:
                 at.witnesses |= expert
+                at.lapses += at.doubt > 0
                 at.doubt = 0
             if at.unproven:
                 at.unproven -= 1
@@ -370,7 +372,11 @@ class Follower:
         if at.witnesses & expert and row.captured > at.last_frame:
             is_telling = row.kind == GOOD or row.captured - at.last_row >= SILENCE
             most = IN_DOUBT if is_telling else _MOST_DOUBT_OF_A_FRAME
-            at.doubt = min(at.doubt + min(row.captured - at.last_frame, most), GONE)
+            covered = min(row.captured - at.last_frame, most)
+            # From a matcher that keeps losing and finding them, a poor frame says less.
+            if at.lapses >= _LAPSES_OF_NOISE and not is_telling:
+                covered //= 2
+            at.doubt = min(at.doubt + covered, GONE)
 
 
 def _note_company(at: Presence, row: Row) -> None:
