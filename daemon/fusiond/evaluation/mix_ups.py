@@ -34,9 +34,9 @@ def with_mix_ups_noted(table: Table) -> Table:
     names = [*batch.candidate.names, *subject.names]
     ids = Coded.of([None if means_nobody(name) else plain_id(name) for name in names])
     of_candidate, of_subject = np.split(ids.codes, [len(batch.candidate.names)])
-    listed = np.append(of_candidate, -1)[batch.candidate.codes]
+    listed = np.append(of_candidate, [-1])[batch.candidate.codes]
     # All who are called "unknown" are strangers, though not one and the same.
-    visitor = np.append(np.where(of_subject < 0, len(ids.names), of_subject), -1)[subject.codes]
+    visitor = np.append(np.where(of_subject < 0, len(ids.names), of_subject), [-1])[subject.codes]
     spelling = dict(zip(ids.codes.tolist()[::-1], names[::-1], strict=True))
     enrolled = set(of_candidate.tolist())
 
