@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from commands import json_from, run
 
 
@@ -20,6 +22,7 @@ def test_the_demo_shows_the_gate_catching_a_fault(tmp_path):
     assert attempts[0] & attempts[1] == {"attempt"}
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_search_turning_strangers_away_and_logins_that_step_up():
     output = run("demo", "--seconds", 0).stdout
     nearest, trained = re.findall(r"(\d+) of (\d+) +(\d+) of (\d+) +\d+ of", output)

@@ -42,7 +42,6 @@ def test_the_door(monkeypatch):
         ("door-1", 1, {"bo": 0.97, "ann": 0.85}, {"ann": 0.8, "bo": 0.6}),
         ("door-1", 0, {"ann": 0.97, "bo": 0.85}, {"ann": 0.8, "bo": 0.6}),
     ]
-    policy = policy.replace("[window]", "[window]\ncooldown_seconds = 0")
     with ThrowawayDaemon(policy) as daemon, daemon.reader() as reader:
         monkeypatch.setenv("FUSIOND_ENDPOINT", daemon.endpoint)
         with started("door/controller.py") as controller:
