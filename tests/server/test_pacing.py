@@ -43,7 +43,8 @@ def play_round(site, *script):
         if isinstance(step, tuple):
             site.stall(step[0])
             step = step[1]
-        return [iter([(("", b"peer"), msgpack.packb(step))])]
+        peer = step.pop("peer", b"peer")
+        return [iter([(("", peer), msgpack.packb(step))])]
 
     with (
         patch.object(site.daemon._pacer, "_wait", wait),
@@ -84,6 +85,12 @@ def test_heartbeats_and_readers_are_answered_while_frames_wait(site):
     script = frame(site), {"ping": 1, "expert": "face"}, other_door, frame(site, 2, end=True)
     _, (pong, page, ack) = play_round(site, *script)
     assert (pong["pong"], page["decisions"], ack) == (1, [], {"ack": 2})
+
+
+def test_a_readers_ping_costs_no_commit(site):
+    script = frame(site), {"ping": 1, "peer": b"reader"}, frame(site, 2, end=True)
+    taken, (pong, ack) = play_round(site, *script)
+    assert (taken, pong["pong"], ack) == (3, 1, {"ack": 2})
 
 
 def test_a_frame_that_may_wait_is_committed_with_nothing_behind_it(site):

@@ -41,6 +41,7 @@ from fusiond_client.wire import Code
 log = logging.getLogger("fusiond")
 
 _CHORE_SECONDS = 0.2
+_WAIT_FOR_DEADLINE_SECONDS = 0.06
 _LABEL_SECONDS = 0.01  # between looks at the thread that finds labels' decisions
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -163,7 +164,11 @@ class Daemon:
 
     def _patience(self, intake: Intake) -> float:
         seconds = self._pacer.patience(intake, self._widths.delay_seconds)
-        return min(seconds, self._seconds_until_deadline())
+        until_deadline = self._seconds_until_deadline()
+        # Each commit begets deadlines, so one made just before a deadline's would multiply them.
+        if seconds > 0 and until_deadline < seconds + _WAIT_FOR_DEADLINE_SECONDS:
+            return until_deadline
+        return seconds
 
     def _hear_every_sensor(self, intake: Intake) -> None:
         """Just after an outage, so that all that queued shares a commit, and is put in order."""

@@ -2,8 +2,8 @@
 
 A commit costs about the same for one row as for thousands, so rows wait for company:
 
-1. An `end`, a badge, a deadline and a request commit at once. A heartbeat does not, nor does a
-   read, unless it asks about the visit of one of the rows.
+1. An `end`, a badge, a deadline and a request commit at once. A ping does so only after rows of
+   its own sender, and a read only if it asks about the visit of one of the rows.
 2. Otherwise rows wait for about 0.1 s, if their messages say `may_wait` or there is a crowd.
 3. While messages pour in, it goes on taking them for some milliseconds, unless somebody is waiting
    at a door. Among hundreds of sensors it keeps to a beat: see `Crowd`.

@@ -210,7 +210,8 @@ class Assembler:
         )
 
     def peers(self) -> set[Peer]:
-        return {source.peer for run in self._runs for source in run.sources}
+        sources = chain(self.sources, *(run.sources for run in self._runs))
+        return {source.peer for source in sources}
 
     def connections(self) -> Ints:
         """For each row, a number for the connection that it came on."""

@@ -88,6 +88,10 @@ class Intake:
     def is_urgent(self) -> bool:
         if self._asks_for_commit or self._endings:
             return True
+        # A sensor that flushes pings after its rows. A reader only wants to know the time.
+        pinging = {p for p, asked in self.requests if asked.ping is not None and not asked.expert}
+        if pinging and not pinging.isdisjoint(self._owed_a_reply()):
+            return True
         # Its rows may show that somebody else has stepped up since the last decision.
         return any(map(self._assembler.has_rows_of, self._visits_asked_about()))
 
@@ -111,10 +115,13 @@ class Intake:
             return True
         return self.messages >= limits.ROUND_MESSAGES or self.bytes >= limits.ROUND_BYTES
 
+    def _owed_a_reply(self) -> set[Peer]:
+        others = self.errors.replies + self.sequences.acks()
+        return self._assembler.peers() | {peer for peer, _ in others}
+
     def pop_lone_pings(self) -> list[tuple[Peer, Request]]:
         """Those that need not wait for the commit, since no other reply has to go before theirs."""
-        self._assembler.end_run()
-        owed = self._assembler.peers() | {p for p, _ in self.errors.replies + self.sequences.acks()}
+        owed = self._owed_a_reply()
         lone = [
             (p, asked) for p, asked in self.requests if asked.ping is not None and p not in owed
         ]
@@ -236,8 +243,7 @@ class Intake:
             return self._take_logins(peer, decoded)
         self.requests.append((peer, decoded))
         self._all_requests += 1
-        is_heartbeat = decoded.ping is not None and decoded.expert is not None
-        if decoded.read is None and not is_heartbeat:
+        if decoded.ping is None and decoded.read is None:
             self._asks_for_commit = True
         return 0
 
