@@ -170,6 +170,43 @@ def test_no_rise_in_every_score_breaks_the_rate(even, rise, gallery, listed):
     assert accepted(policy, claiming(strangers, ["p0"] * STRANGERS)) <= FAR
 
 
+def multiplied(table, factor):
+    batch = dataclasses.replace(table.batch, candidate_score=factor * table.batch.candidate_score)
+    return dataclasses.replace(table, batch=batch)
+
+
+@pytest.fixture(scope="module")
+def positive():
+    """Strangers score well above 0, as with most similarities."""
+    return trained(normal_lists(np.random.default_rng(0), 1200, lead=5.5, rise=2), FAR)
+
+
+@pytest.mark.parametrize("factor", [1.25, 1.5, 2])
+def test_scores_that_rise_in_proportion_keep_strangers_near_the_rate(positive, factor):
+    random = np.random.default_rng(1)
+    strangers = multiplied(normal_lists(random, STRANGERS, rise=2), factor)
+    unshortened = with_scales(positive, lambda _: {"stretch": None})
+    assert accepted(positive, strangers) < 1.5 * FAR < accepted(unshortened, strangers)
+    assert accepted(positive, multiplied(normal_lists(random, 300, 5.5, rise=2), factor)) > 0.8
+
+
+def test_an_equal_rise_is_seldom_taken_for_a_stretch(even):
+    _, policy = even
+    members = normal_lists(np.random.default_rng(1), 400, lead=5.5, rise=3)
+    by_height = with_scales(policy, lambda scale: {"stretch": replace(scale.stretch, width=None)})
+    assert accepted(policy, members) > 0.7
+    assert accepted(by_height, members) < 0.2
+
+
+def test_distances_that_shrink_in_proportion_keep_the_rate():
+    random = np.random.default_rng(0)
+    policy = trained(multiplied(normal_lists(random, 1200, lead=5.5, rise=-12), -1), FAR)
+    assert policy.experts["face"].input == "distance"
+    for factor in (1, 0.9, 0.8, 0.5):
+        strangers = multiplied(normal_lists(random, STRANGERS, rise=-12), -factor)
+        assert accepted(policy, strangers) <= FAR
+
+
 def test_a_model_for_steady_conditions_does_not_survive_a_rise():
     random = np.random.default_rng(0)
     policy = trained(normal_lists(random, 1200, lead=5.5), FAR, steady=True)

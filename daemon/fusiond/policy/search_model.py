@@ -24,6 +24,7 @@ from fusiond.columns.arrays import Bools, Floats, Ints, widened
 from fusiond.policy.combiners import UNBOUNDED, Finite
 from fusiond.policy.factors import Factors
 from fusiond.policy.profile import Profile
+from fusiond.policy.stretch import Stretch
 from fusiond.policy.strict import Section, require
 from fusiond_client.wire import MAX_CANDIDATES, MAX_GALLERY
 
@@ -100,10 +101,13 @@ class ListScale(Section, frozen=True):
     # Its thresholds hold however far every score rises. For that, `high` is no more than `usual`,
     # and a list of one, which cannot show a rise, is gated.
     rise_proof: bool = False
+    stretch: Stretch | None = None
 
     def __post_init__(self) -> None:
         require(self.slope > 0 and self.absent <= 0, "a list's scale must favour high scores")
         require(self.low <= self.usual <= self.high, "a list's references are out of order")
+        if self.stretch:
+            require(self.usual <= self.stretch.onset, "a list's stretch is out of order")
 
     def is_shallow(self, gallery: Floats, length: Ints) -> Bools:
         """Which lists show too few rivals of the strength that training saw."""
@@ -130,6 +134,10 @@ class ListScale(Section, frozen=True):
         if cautious.any():
             strong = self._strong_references(scores[cautious], gallery[cautious], length[cautious])
             reference[cautious] = np.maximum(reference[cautious], strong)
+        if self.stretch:
+            # A cautious list is unlike those in training, so it cannot show a stretch.
+            undone = self.stretch.undone(scores, reference, self.usual)
+            scores = np.where(cautious[:, None], scores, undone)
         return self.ratios_at(scores, reference)
 
     def _strong_references(self, scores: Floats, gallery: Floats, length: Ints) -> Floats:

@@ -15,9 +15,12 @@ from fusiond.errors import InputError
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.schema import Policy
 from fusiond.policy.search_model import ListScale, first_places, level, normal_score, references
+from fusiond.policy.stretch import Stretch, widths
 from fusiond.training.search.examples import Examples
 
 _REFERENCES_SEEN = (0.01, 0.5, 0.95)  # the quantiles that are low, usual and high
+_ORDINARY = 0.975  # the share of strangers' references that are never taken for a stretch
+_RIVALS_HEIGHT = 1.5  # spreads over the gallery's mean, about as for the best ten of 60
 _FAR_BELOW = 8  # spreads under the poorest places of strangers' lists
 _USUAL_FRAMES = (0.1, 0.5)  # the quantiles that are few and many
 _WEIGHT = 10  # of a window, against a penalty that keeps the slope finite if no stranger comes near
@@ -102,7 +105,15 @@ def fitted_scale(policy: Policy, examples: Examples, expert: int, steady: bool) 
         lowest=float(poorest - max(score.max() - poorest, _FAR_BELOW * spread)),
         spread=spread,
         rise_proof=not steady,
+        stretch=None if steady or spread <= 0 else _stretch(strangers, others, depth, spread),
     )
+
+
+def _stretch(strangers: Lists, others: _Places, depth: int, spread: float) -> Stretch:
+    full = strangers[strangers.length >= depth]
+    width = float(widths(first_places(full.score, depth)).mean())
+    onset = float(np.quantile(others.reference, _ORDINARY))
+    return Stretch(onset, _RIVALS_HEIGHT * spread, width if width > 0 else None)
 
 
 def _spread(strangers: Lists, depth: int) -> float:
