@@ -295,24 +295,24 @@ def test_the_engine_raises_thresholds_that_its_own_errors_show_to_be_low(monkeyp
 @pytest.mark.slow
 def test_strangers_who_follow_members_at_one_door_get_in_no_more_often():
     """An accept decides when the next window opens, and which frames it loses."""
-    frames = 24  # it takes eight poor ones to show that the member has gone
+    frames = 32  # it takes eight poor ones to show that the member has gone
     door, policy = door_and_policy(visits=3, frames=3, noise=0.4, frame_noise=0.4)
     door = door.but(frames=frames)
     policy = replace(policy, window=replace(policy.window, seconds=1.5, cooldown_seconds=0.25))
     members = door.members(8).batch
     turns = len(members.attempt.names)
     both = Batch.join([members, door.strangers(turns).batch])
-    # Each stands there for 3 seconds, and the next steps up at once.
+    # Each stands there for 4 seconds, and the next steps up at once.
     visit = both.attempt.codes
-    began = 6.0 * (visit % turns) + np.where(visit >= turns, 3.0, 0.0)
-    time = began + 3.0 / frames * (np.arange(len(both)) % frames)
+    began = 8.0 * (visit % turns) + np.where(visit >= turns, 4.0, 0.0)
+    time = began + 4.0 / frames * (np.arange(len(both)) % frames)
     doors = Coded([f"door-{n}" for n in range(turns // 10)], visit % turns // 10)
     stream = dataclasses.replace(both, attempt=doors, time=time)[time.argsort(kind="stable")]
 
     decisions = decide(with_defaults(policy), stream)
-    all_theirs = (decisions.start % 6 >= 3) & (decisions.start % 6 <= 4.5)
+    all_theirs = (decisions.start % 8 >= 4) & (decisions.start % 8 <= 6.5)
     assert all_theirs.sum() > turns / 2
-    assert (decisions.outcome[decisions.start % 6 < 1] == ACCEPT).mean() > 0.5
+    assert (decisions.outcome[decisions.start % 8 < 1] == ACCEPT).mean() > 0.5
     assert (decisions.outcome[all_theirs] == ACCEPT).mean() <= FAR
 
 
