@@ -53,6 +53,7 @@ class VisitWindows(SteadyWindows):
         super().__init__(policy)
         self.presence = self._column("presence", None, object)
         self.step = self._column("step", WHOLE, np.int8)
+        self.mixed = self._column("mixed", False, bool)  # see `_notice_mixed_windows`
 
     def adopt(self, policy: Policy) -> None:
         super().adopt(policy)
@@ -283,8 +284,29 @@ class VisitWindows(SteadyWindows):
                 self.close(slots[new & (self.due[slots] < NEVER)])
                 slots[new] = self.open(feed, columns, first[new], marks["opened"][new])
             self.restore(slots, marks)
-            judged += self.receive(feed.arrival(slots, first, feed.stops[own]), columns)
+            arrival = feed.arrival(slots, first, feed.stops[own])
+            self._notice_mixed_windows(arrival, columns)
+            judged += self.receive(arrival, columns)
         return judged
+
+    def _notice_mixed_windows(self, arrival: Arrival, columns: Columns) -> None:
+        """An earlier release let a score after its expert's `end` join the open window.
+
+        That score is the next person's, so the window must not accept, even after an upgrade.
+        Rows of one instant are one person's. Today such a window would have been followed.
+        """
+        slots = arrival.slots
+        if "end" not in columns and not self.ends_sent[slots].any():
+            return
+        window = np.arange(len(slots)).repeat(arrival.sizes)
+        rows = self.loose_rows(columns, arrival.order)
+        ended_at = np.where(self.ends_sent[slots] > 0, -NEVER, NEVER)
+        if rows.end is not None:
+            ends = rows.end.nonzero()[0]
+            np.minimum.at(ended_at, (window[ends], rows.expert[ends]), arrival.time[ends])
+        resumed = rows.scored & (arrival.time > ended_at[window, rows.expert])
+        mixed = slots[window[resumed & ~self.policy.has_role["shadow"][rows.expert]]]
+        self.mixed[mixed[~self.followed[mixed]]] = True
 
     def interrupt_as_stored(self, placing: Placing, now: int) -> list[Judged]:
         """Close the windows that were interrupted by rows which have since been forgotten."""
@@ -345,6 +367,8 @@ class VisitWindows(SteadyWindows):
         if self.policy.second_step:
             asked_before = (decisions.reason == Reason.STEP_UP) & (self.step[slots] != FIRST)
             decisions.reason[asked_before] = Reason.ABANDONED
+        if (mixed := self.mixed[slots]).any():
+            decisions.reason[mixed & (decisions.outcome == ACCEPT)] = Reason.TWO_VISITS
         if self.arena.any_gives(slots, "fate"):
             last = np.maximum(sizes - 1, 0)
             fate = self.arena.read(slots, last, np.ones_like(sizes), ["fate"])["fate"]
