@@ -6,6 +6,20 @@ import msgpack
 import zmq
 
 
+def claimed(attempt, claim, score):
+    shared = {"attempt": attempt, "claim": claim, "score": score, "end": True}
+    return [shared | {"expert": expert} for expert in ("face", "voice")]
+
+
+def listed(attempt, leader, score=0.9375, **more):
+    candidates = {"ann": 0.25, "bo": 0.1875, "cy": 0.125, "gone": 0.0625} | {leader: score}
+    return {"expert": "face", "attempt": attempt, "candidates": candidates, "gallery": 6} | more
+
+
+def swiped(attempt, claim):
+    return {"expert": "badge", "attempt": attempt, "claim": claim}
+
+
 def _ask(endpoint, *messages, until):
     with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
         socket.linger = 0
