@@ -54,7 +54,9 @@ class Load(threading.Thread):
                     # One in fifty never ends, and has to be decided by the log's own ticks.
                     attempt, end = f"door/{number}", frame == FRAMES - 1 and number % 50 > 0
                     for expert in self.experts:
-                        expert.publish(attempt, score := random.random(), end=end)
+                        # On one side of the threshold, or it would look like a change of person.
+                        score = (random.random() + (number % 3 > 0)) / 2
+                        expert.publish(attempt, score, end=end)
                         self.rows.append((attempt, expert.name, score))
                     if end:
                         self.finished[attempt] = time.monotonic()

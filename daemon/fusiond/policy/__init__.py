@@ -16,6 +16,7 @@ Public names, by module:
 - schema: Expert, Fusion, Policy, Role, Window
 - search_model: Guard, Limits, ListScale, Look, Rung, SearchModel, first_places, level,
   normal_score, references
+- stretch: Stretch, widths
 - strict: Section, require
 - tasks: Finding, Identification, Search, VERIFICATION, Verification
 - tasks.base: leader
