@@ -34,6 +34,7 @@ def accept_two_and_lock_the_first(daemon):
     request({"lock": "ann"}, daemon.endpoint)
 
 
+@pytest.mark.slow
 def test_a_lock_stops_an_accept_that_waits_for_the_web_server(daemon):
     (port,) = free_ports(1)
     with webhook(daemon, f"http://127.0.0.1:{port}") as process:

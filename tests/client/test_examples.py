@@ -58,6 +58,7 @@ def test_the_door(monkeypatch):
             assert controller.stdout.readline() == "open for 'ann'\n"
 
 
+@pytest.mark.slow
 def test_the_pipe(monkeypatch):
     with serving("pair.toml", monkeypatch) as daemon, daemon.reader() as reader:
         with started("pipe.py", "face", stdin=subprocess.PIPE, stderr=subprocess.PIPE) as pipe:
@@ -67,6 +68,7 @@ def test_the_pipe(monkeypatch):
         assert reader.wait_for("a").experts["face"].pooled == 0.8
 
 
+@pytest.mark.slow
 def test_a_sensor_stops_cleanly_on_sigterm(monkeypatch):
     with (
         serving("pair.toml", monkeypatch) as daemon,

@@ -117,6 +117,7 @@ def test_without_a_quorum_it_fails_closed_says_so_and_recovers():
             assert reader.wait_for("a", 55).observations == 1
 
 
+@pytest.mark.slow
 def test_readiness_tells_deleted_streams_from_a_missing_server():
     (port,) = free_ports(1)
     with (

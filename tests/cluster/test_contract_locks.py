@@ -106,6 +106,7 @@ def test_failed_searches_lock_out_the_door_and_nobody_by_name(driver_for):
     assert site.decide(listing("front/4")) == ["above_threshold"]
 
 
+@pytest.mark.slow
 def test_a_lock_ends_a_session_between_hops_and_it_comes_back_after_unlock(driver_for):
     site = driver_for(SESSION)
 
@@ -119,6 +120,7 @@ def test_a_lock_ends_a_session_between_hops_and_it_comes_back_after_unlock(drive
     site.assert_replays()
 
 
+@pytest.mark.slow
 def test_somebody_who_keeps_standing_at_the_door_gets_another_window(driver_for):
     site = driver_for("[window]\nseconds = 1\ncooldown_seconds = 0.3\n[experts.face]\n")
     site.lock("ann")

@@ -42,10 +42,12 @@ def test_a_door_does_not_queue_behind_readers_of_a_backlog(site):
     cursor = door.ask({"read": {"prefix": "door/"}})["next"]
     decide(sensor, "door/1")
     searchers = [site.connect() for _ in range(5)]
-    for searcher in searchers:
-        searcher.tell({"read": {"prefix": "rare/", "after": 0}})
+    # On a busy machine, enough rounds may pass for one of them to be answered meanwhile.
+    answered = [searcher.tell({"read": {"prefix": "rare/", "after": 0}}) for searcher in searchers]
     assert attempts_in_this_round(door, prefix="door/", after=cursor) == ["door/1"]
-    assert all(searcher.receive()["current"] for searcher in searchers)
+    for searcher, replies in zip(searchers, answered, strict=True):
+        (reply,) = replies or [searcher.receive()]
+        assert reply["current"]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -134,6 +134,7 @@ def test_the_daemon_stops_promptly_in_a_flood():
         assert site.daemon.process.wait(20) == 0
 
 
+@pytest.mark.slow
 def test_unfinished_handshakes_hold_little_memory_and_give_it_back():
     size = limits.KEYED_FRAME_BYTES
     with target() as site:
