@@ -1,6 +1,7 @@
 """A door's reader gets its accept however much else is being decided and read."""
 
 from random import Random
+from unittest.mock import patch
 
 import pytest
 
@@ -42,12 +43,15 @@ def test_a_door_does_not_queue_behind_readers_of_a_backlog(site):
     cursor = door.ask({"read": {"prefix": "door/"}})["next"]
     decide(sensor, "door/1")
     searchers = [site.connect() for _ in range(5)]
-    # On a busy machine, enough rounds may pass for one of them to be answered meanwhile.
-    answered = [searcher.tell({"read": {"prefix": "rare/", "after": 0}}) for searcher in searchers]
-    assert attempts_in_this_round(door, prefix="door/", after=cursor) == ["door/1"]
-    for searcher, replies in zip(searchers, answered, strict=True):
-        (reply,) = replies or [searcher.receive()]
-        assert reply["current"]
+    # However many rounds it takes for the reads to arrive, none is served before all have.
+    with patch.object(site.daemon._readers, "serve"):
+        for searcher in searchers:
+            searcher.tell({"read": {"prefix": "rare/", "after": 0}})
+        door.tell({"read": {"prefix": "door/", "after": cursor}})
+    site.daemon.run_round(0)
+    assert door.socket.poll(5000)
+    assert [decision["attempt"] for decision in door.receive()["decisions"]] == ["door/1"]
+    assert all(searcher.receive()["current"] for searcher in searchers)
 
 
 @pytest.mark.parametrize("seed", range(3))
