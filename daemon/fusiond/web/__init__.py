@@ -1,4 +1,4 @@
-"""`fusiond web`: a page of who came, on which to say who it really was. docs/web.md is the guide.
+"""`fusiond web`: a page of who came, on which to say who it really was. See docs/history.md.
 
 It is a process of its own that reads the store, as the other commands do.
 
