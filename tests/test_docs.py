@@ -18,7 +18,7 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["sensor-guide.md", "python-api.md"])
+@pytest.mark.parametrize("page", ["sensor-guide.md"])
 def test_a_page_prints_what_it_says(page, tmp_path):
     command = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
     done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True)

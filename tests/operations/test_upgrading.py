@@ -1,4 +1,4 @@
-"""The page on upgrading a matcher works as it is written."""
+"""The steps for upgrading a matcher, in docs/training.md, work as they are written."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from commands import ROOT, json_from, rows_from, run, write_rows
 from rig import fetch, free_ports
 from serving import site_for
 
-PAGE = (ROOT / "docs/upgrading-a-matcher.md").read_text()
+PAGE = (ROOT / "docs/training.md").read_text().split("## Upgrading a matcher")[1].split("\n## ")[0]
 RECORDING, SWITCHED = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
 COMMANDS = [shlex.split(line) for line in re.findall(r"^fusiond (.*)", PAGE, re.MULTILINE)]
 

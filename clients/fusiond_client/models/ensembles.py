@@ -1,7 +1,7 @@
 """Ensembles by parameter randomization: members are drawn, not refitted on resampled data.
 
 After Santucci, Didaci, Fumera and Roli, Pattern Recognition 69 (2017) 1-13. The distributions are
-this project's own derivation; docs/experts.md gives them.
+this project's own derivation, and each class's docstring gives its own.
 """
 
 from typing import Any, Self

@@ -9,7 +9,6 @@
 5. With `Factors`, the gain without each one must pass a `Guard`.
 
 Scores here always rise with likeness, so a distance has its sign turned first.
-docs/search-training.md gives the reason for each step.
 """
 
 from functools import cached_property

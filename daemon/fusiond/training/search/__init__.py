@@ -1,4 +1,4 @@
-"""Trains a search from ordinary visits. docs/search-training.md describes the method to users.
+"""Trains a search from ordinary visits. docs/training.md says what it promises.
 
 `training.tasks.search` takes these steps:
 
