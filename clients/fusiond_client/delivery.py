@@ -65,7 +65,8 @@ class Delivery(threading.Thread):
         self.stopping = False
 
         # Guards the two counts, the two queues, and rows leaving the list.
-        self.progress = threading.Condition()
+        self._lock = threading.RLock()
+        self.progress = threading.Condition(self._lock)
         self.rows_in_blocks = 0
         self.rows_done = 0
         self._waiting: deque[Block] = deque()  # never sent
@@ -121,15 +122,11 @@ class Delivery(threading.Thread):
 
     def goal_for(self, attempt: str) -> int | None:
         """What `rows_done` must reach for this attempt's rows to be dealt with, if it has any."""
-        # Rows are counted as in blocks before they leave the list, so this look needs no lock.
-        if attempt not in self.rows[ATTEMPT_ITEM::ROW_ITEMS] and not self.rows_in_blocks:
-            return None
-        with self.progress:
-            blocks = (*self._unacked, *self._waiting)
-            in_list = attempt in self.rows[ATTEMPT_ITEM::ROW_ITEMS]
-            if in_list or any(attempt in block.attempts for block in blocks):
-                return self.rows_done + self.pending
-        return None
+        with self._lock:
+            holds_some = attempt in self.rows[ATTEMPT_ITEM::ROW_ITEMS]
+            for block in (*self._unacked, *self._waiting):
+                holds_some = holds_some or attempt in block.attempts
+            return self.rows_done + self.pending if holds_some else None
 
     def settle(self, timeout: float | None) -> int:
         """Wait for the rows queued so far. Returns how many of them are still not dealt with."""
@@ -379,8 +376,7 @@ deliveries: set[Delivery] = set()  # of this process's open experts
 
 def undelivered(attempt: str) -> list[tuple[Delivery, int]]:
     """Those that hold rows of this attempt, each with its `rows_done` once they are stored."""
-    goals = [(delivery, delivery.goal_for(attempt)) for delivery in list(deliveries)]
-    return [(delivery, goal) for delivery, goal in goals if goal is not None]
+    return [(own, goal) for own in list(deliveries) if (goal := own.goal_for(attempt))]
 
 
 def _after_fork() -> None:

@@ -51,10 +51,6 @@ class SharedReads(Switchboard):
         heard = local_now()
         return Answer(reply, min(question.asked + reply["waited"], heard), heard)
 
-    def rest(self, until: float) -> Conversation[None]:
-        """Raises if the reader is closed meanwhile."""
-        yield from self.reply_to(Caller(), until)
-
     def unreachable(self) -> UnreachableError:
         return UnreachableError(self.trouble or self.link.address.silence)
 

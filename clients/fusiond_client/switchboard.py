@@ -83,6 +83,10 @@ class Switchboard:
             self._link = self._connect()
         return self._link
 
+    def check_open(self) -> None:
+        if self._closed:
+            raise FusiondError(f"this {self._what} is closed")
+
     def answer(self, caller: Caller, reply: Message) -> None:
         caller.reply = reply
         self._callers.pop(caller, None)
@@ -108,8 +112,7 @@ class Switchboard:
         """What to wait on next, and until when."""
         if caller.reply is not None:
             return caller, 0.0
-        if self._closed:
-            raise FusiondError(f"this {self._what} is closed")
+        self.check_open()
         self._callers[caller] = None
         if self._operator not in (None, caller):
             return caller, math.inf

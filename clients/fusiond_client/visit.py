@@ -10,7 +10,7 @@ from fusiond_client import in_process
 from fusiond_client.clock import local_now
 from fusiond_client.conversation import SILENT_SECONDS, WAIT_SECONDS, Answer, Conversation
 from fusiond_client.decision import Decision
-from fusiond_client.delivery import undelivered
+from fusiond_client.delivery import Delivery, undelivered
 from fusiond_client.errors import UnreachableError
 from fusiond_client.link import Link, Message
 from fusiond_client.shared_reads import SharedReads
@@ -95,17 +95,41 @@ class VisitWaiter:
                 self._unused_tickets.popitem(last=False)
 
 
+class _OwnFrames:
+    """What an expert of this process has yet to deliver, as something to wait on."""
+
+    def __init__(self, delivery: Delivery, goal: int) -> None:
+        self._delivery = delivery
+        self._goal = goal
+        self._began = local_now()
+
+    def are_settled(self) -> bool:
+        return self._delivery.rows_done >= self._goal or self._delivery.stopping
+
+    def poll(self, milliseconds: int) -> bool:
+        with self._delivery.progress:
+            return self._delivery.progress.wait_for(self.are_settled, milliseconds / 1000)
+
+    async def poll_async(self, milliseconds: int) -> None:
+        """A task cannot wait on a thread's condition, so it looks again, less and less often."""
+        import asyncio
+
+        await asyncio.sleep(min(0.001 + (local_now() - self._began) / 10, milliseconds / 1000))
+
+
 def _await_own_frames(reads: SharedReads, attempt: str, deadline: float) -> Conversation[None]:
     """The daemon cannot tell a new visit from the last until the new one's frames reach it."""
     began = local_now()
     for delivery, goal in undelivered(attempt):
-        while delivery.rows_done < goal and not delivery.stopping:
+        frames = _OwnFrames(delivery, goal)
+        while not frames.are_settled():
+            reads.check_open()
             now = local_now()
             if now >= deadline:
                 raise UnreachableError(f"this visit's frames are not stored; {delivery.obstacle}")
-            if now - began > _UNHURRIED_SECONDS:
+            if now - began >= _UNHURRIED_SECONDS:
                 delivery.hurry()
-            yield from reads.rest(min(now + 0.001 + (now - began) / 10, deadline))
+            yield frames, math.ceil(min(_UNHURRIED_SECONDS, deadline - now) * 1000)
 
 
 def _is_of_an_earlier_visit(answer: Answer, attempt: str, since: float | None) -> bool:
