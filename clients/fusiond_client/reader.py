@@ -142,6 +142,11 @@ class _Reader:
             self._dialler.close()
 
 
+def _seconds_until(deadline: float) -> float:
+    """In the range that a lock takes."""
+    return min(max(deadline - local_now(), 0), threading.TIMEOUT_MAX)
+
+
 class Reader(_Reader):
     """Follows decisions. Safe to call from several threads, which then share them out.
 
@@ -159,7 +164,7 @@ class Reader(_Reader):
         """The next decisions as soon as there are any, or none once the timeout is over."""
         in_process.check_not_forked(self._process, "reader")
         deadline = deadline_in(timeout)
-        if not self._lock.acquire(timeout=-1 if timeout is None else timeout):
+        if not self._lock.acquire(timeout=_seconds_until(deadline)):
             return []
         try:
             return run(self._read(deadline, most))
@@ -215,9 +220,20 @@ class AsyncReader(_Reader):
     async def read(
         self, timeout: float | None = None, *, most: int | None = None
     ) -> list[Decision]:
+        """See `Reader.read`."""
+        import asyncio
+
         in_process.check_not_forked(self._process, "reader")
-        async with self._turn:
-            return await run_async(self._read(deadline_in(timeout), most))
+        deadline = deadline_in(timeout)
+        try:
+            async with asyncio.timeout(_seconds_until(deadline)):
+                await self._turn.acquire()
+        except TimeoutError:
+            return []
+        try:
+            return await run_async(self._read(deadline, most))
+        finally:
+            self._turn.release()
 
     async def __aiter__(self) -> AsyncIterator[Decision]:
         while not self._closed:

@@ -1,4 +1,5 @@
 import asyncio
+import math
 import signal
 import subprocess
 import sys
@@ -167,6 +168,35 @@ def test_a_reader_resumes_in_the_middle_of_a_page(daemon, tmp_path):
     assert [d.attempt for d in seen] == [f"resume/{number}" for number in range(7)]
     with pytest.raises(RefusedError, match="bad_cursor"), daemon.reader(cursor="x-1") as reader:
         reader.read(10)
+
+
+def test_a_read_takes_a_timeout_that_is_over_or_endless(daemon):
+    with daemon.reader(prefix="timeouts/") as reader, daemon.expert("face") as face:
+        assert reader.read(-0.5) == []
+        face.publish("timeouts/1", 0.9, end=True)
+        assert len(reader.read(math.inf)) == 1
+
+
+def test_a_read_keeps_its_timeout_behind_another_tasks(daemon):
+    async def scenario():
+        async with AsyncReader(daemon.endpoint, prefix="nothing/") as reader:
+            endless = asyncio.create_task(reader.read())
+            await asyncio.sleep(0)
+            assert await asyncio.wait_for(reader.read(0.01), 5) == []
+        assert await endless == []
+
+    asyncio.run(scenario())
+
+
+def test_closing_a_reader_ends_a_wait_for_frames_that_cannot_be_delivered(tmp_path):
+    endpoint = f"ipc://{tmp_path}/none"
+    face, reader = Expert("face", endpoint), Reader(endpoint)
+    face.publish("stuck", 0.9)
+    threading.Timer(0.05, reader.close).start()
+    with pytest.raises(FusiondError, match="reader is closed"):
+        reader.wait_for("stuck", 5)
+    with pytest.raises(UnreachableError):
+        face.close(0)
 
 
 def test_the_asyncio_forms_lose_nothing_when_cancelled(daemon):
