@@ -35,6 +35,8 @@ FACE = "[experts.face]\n"
         (FACE + '[daemon]\nendpoint = "ipc://@anyone"', "daemon.endpoint"),
         (FACE + f'[daemon]\nendpoint = "ipc://{"x" * 120}"', "107 bytes"),
         (FACE + '[daemon]\nmetrics = "9747"', "daemon.metrics"),
+        (FACE + '[daemon]\nstate_dir = "~no-such-user/state"', "user who is not known"),
+        (FACE + '[fusion]\nmodel = "a\\u0000b"', "is not a path"),
         ("experts = 3", "experts"),
         ("a = " + "[" * 5000, "not valid TOML"),
     ],

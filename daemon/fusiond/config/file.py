@@ -13,7 +13,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from fusiond.columns.decisions import DEFAULT_ROUTE
-from fusiond.config.site import Cluster, DaemonSection, Retention, Site, site_of
+from fusiond.config.site import Cluster, DaemonSection, Retention, Site, path_from, site_of
 from fusiond.errors import InputError, suggestion
 from fusiond.limits import MAX_CONFIG_BYTES, MAX_POLICIES, Limits
 from fusiond.policy.conversion import convert
@@ -180,7 +180,7 @@ def _take_models(stated: dict[str, Any], folder: Path) -> dict[str, Path]:
         model = fusion.pop("model", None) if isinstance(fusion, dict) else None
         require(isinstance(model, str | None), "fusion.model must be the path of a file")
         if model:
-            models[name] = folder / Path(model).expanduser()
+            models[name] = path_from(folder, model)
     return models
 
 

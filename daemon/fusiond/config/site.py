@@ -97,10 +97,18 @@ class Site:
         return next(endpoint for endpoint in self.endpoints if endpoint.startswith("ipc://"))
 
 
+def path_from(folder: Path, written: str) -> Path:
+    """A relative path starts at `folder`, and `~` is a home folder."""
+    require("\0" not in written, f"{written!r} is not a path")
+    try:
+        return folder / Path(written).expanduser()
+    except RuntimeError:
+        raise InputError(f"{written!r} starts in the home of a user who is not known") from None
+
+
 def site_of(file: SiteSections, folder: Path) -> Site:
-    """Relative paths start at `folder`."""
     given = file.daemon.state_dir
-    state_dir = default_state_dir() if given is None else folder / Path(given).expanduser()
+    state_dir = default_state_dir() if given is None else path_from(folder, given)
     listed = file.daemon.endpoint
     endpoints = [listed] if isinstance(listed, str) else list(listed)
     if not any(endpoint.startswith("ipc://") for endpoint in endpoints):
@@ -118,7 +126,7 @@ def site_of(file: SiteSections, folder: Path) -> Site:
 def _with_paths(cluster: Cluster, folder: Path) -> Cluster:
     files = {n: p for n, p in msgspec.structs.asdict(cluster).items() if n.endswith("_file") and p}
     return msgspec.structs.replace(
-        cluster, **{name: str(folder / Path(path).expanduser()) for name, path in files.items()}
+        cluster, **{name: str(path_from(folder, path)) for name, path in files.items()}
     )
 
 
@@ -128,7 +136,7 @@ def _endpoint(endpoint: str, folder: Path) -> str:
     # An abstract socket (@name) has no file mode, so that any user could connect to it.
     if not re.fullmatch(r"ipc://[^@*\0][^\0]*", endpoint):
         raise InputError(f"daemon.endpoint: {endpoint!r} is not ipc://PATH or tcp://HOST:PORT")
-    path = os.path.normpath(folder / Path(endpoint.removeprefix("ipc://")).expanduser())
+    path = os.path.normpath(path_from(folder, endpoint.removeprefix("ipc://")))
     if len(os.fsencode(path)) > _MAX_SOCKET_PATH_BYTES:
         raise InputError(
             f"daemon.endpoint: the socket path {path} is over {_MAX_SOCKET_PATH_BYTES} bytes; "
