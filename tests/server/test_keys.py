@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 from click.testing import CliRunner
 
+from commands import run
 from fusiond import keys
 from fusiond.cli import main
 from fusiond.errors import InputError
@@ -50,6 +51,17 @@ def test_an_add_that_the_cluster_refuses_leaves_no_file(monkeypatch, tmp_path):
         before = files(site)
         assert "meanwhile" in CliRunner().invoke(main, adding(site, "first")).output
         assert files(site) == before
+
+
+def test_a_key_is_listed_whole_and_removed_while_the_policy_is_broken():
+    prefix = "site/" + "x" * 90
+    with site_for(start=False) as site:
+        run(*adding(site, "stolen"), "--label", prefix)
+        with site.config_path.open("a") as file:
+            file.write('[policies.lab]\nprefix = "lab/"\nfusion.model = "missing.json"\n')
+        assert prefix in run("keys", "list", "-c", site.config_path).stdout
+        run("keys", "remove", "stolen", "-c", site.config_path)
+        assert keys.read_keys(site.config.state_dir).keys == []
 
 
 def test_a_file_that_was_there_is_left_alone():

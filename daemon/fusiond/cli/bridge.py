@@ -90,8 +90,7 @@ def _end_options(bridge: Callable[..., None]) -> Callable[..., None]:
                 allow_plain_text=given.pop("allow_plain_text"),
             ),
             config_path=config_path,
-            # A key's file says where the daemon takes that key.
-            endpoint=endpoint_of(None if credentials else config_path, given.pop("endpoint")),
+            endpoint=endpoint_of(config_path, given.pop("endpoint"), credentials),
             credentials=credentials,
         )
         start_logging()

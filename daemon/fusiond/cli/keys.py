@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fusiond.cli.options import FILE, config_option, load
+from fusiond.cli.options import FILE, config_option, load, site_in
 from fusiond.errors import InputError, StoreError, suggestion
 from fusiond.text import printable
 from fusiond_client import FusiondError
@@ -105,20 +105,17 @@ def add(
 @config_option(required=True)
 def list_keys(config_path: Path) -> None:
     """Show each key and what it may do."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     from fusiond.keys import read_keys
+    from fusiond.terminal import console, table
 
-    with _current_keys(load(config_path)) as folder:
+    with _current_keys(site_in(config_path)) as folder:
         file = read_keys(folder)
-    table = Table("key", "experts", "writes", "reads", "labels", "confirms", box=None)
+    rows = []
     for key in file.keys if file else []:
         rights = (key.write, key.read, key.label, key.confirm)
         prefixes = (", ".join(f"{prefix}*" for prefix in right) for right in rights)
-        table.add_row(*(Text(printable(t)) for t in (key.id, ", ".join(key.experts), *prefixes)))
-    Console().print(table)
+        rows.append([key.id, ", ".join(key.experts), *prefixes])
+    console().print(table("", ["key", "experts", "writes", "reads", "labels", "confirms"], rows))
 
 
 @command.command()
@@ -128,8 +125,8 @@ def remove(name: str, config_path: Path) -> None:
     """Shut a key out. A running daemon follows within a second, and voids the windows it fed."""
     from fusiond.keys import remove_key
 
-    config = load(config_path)
-    with _current_keys(config) as folder:
+    site = site_in(config_path)
+    with _current_keys(site) as folder:
         remove_key(folder, name.partition("@")[0])
-    _record(config, "remove key", name)
+    _record(site, "remove key", name)
     click.echo(f"Removed {printable(name)}.")

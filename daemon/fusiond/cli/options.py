@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 import click
 
 from fusiond.tables.request import TableFiles
+from fusiond_client.wire import default_state_dir
 
 if TYPE_CHECKING:
-    from fusiond.config import Config
+    from fusiond.config import Config, Site
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -56,7 +57,7 @@ def config_option(*, required: bool = False) -> Callable[[_Command], _Command]:
 
 
 def connection_options(command: _Command) -> _Command:
-    """Adds `config_path`, `endpoint` and `credentials`. Pass the first two to `endpoint_of`."""
+    """Adds `config_path`, `endpoint` and `credentials`. Pass them to `endpoint_of`."""
     command = click.option("--credentials", type=FILE, help="A key's file, for TCP.")(command)
     return config_option()(endpoint_option(command))
 
@@ -67,13 +68,30 @@ def load(config_path: Path) -> "Config":
     return load_config(config_path)
 
 
-def endpoint_of(config_path: Path | None, endpoint: str | None) -> str | None:
-    """The socket to use. None leaves it to the credentials file, or to the default."""
-    if endpoint or not config_path:
-        return endpoint
+def site_in(config_path: Path) -> "Site":
+    """For a command that must work even while the file's policies do not."""
     from fusiond.config import read_settings
 
-    return read_settings(config_path).site().local_endpoint
+    return read_settings(config_path).site()
+
+
+def endpoint_of(
+    config_path: Path | None, endpoint: str | None, credentials: Path | None = None
+) -> str | None:
+    """The socket to use. None leaves it to the credentials file, or to the default."""
+    if endpoint or credentials or not config_path:
+        return endpoint
+    return site_in(config_path).local_endpoint
+
+
+def state_folder_of(config_path: Path | None, state: Path | None, if_cluster: str) -> Path:
+    """`if_cluster` is the error for a configuration whose data is not in a folder."""
+    if state or not config_path:
+        return state or default_state_dir()
+    site = site_in(config_path)
+    if site.cluster:
+        raise click.ClickException(if_cluster)
+    return site.state_dir
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:

@@ -32,7 +32,7 @@ def command(
     policy = None if settings.file.policies else stated_policy(settings, None)
     table = load_scores(files, policy.experts if policy else None, policy_name)
     table = table.fitted_to(policy) if policy else table
-    endpoint = endpoint_of(None if credentials else config_path, endpoint)
+    endpoint = endpoint_of(config_path, endpoint, credentials)
     sent, refusals = send_table(table, endpoint, credentials, policy, paced=not fast)
     for cause, count in refusals.items():
         click.echo(printable(f"{count:,} refused: {cause}"), err=True)

@@ -1,4 +1,3 @@
-import signal
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from fusiond.cli.options import config_option, load
 @config_option(required=True)
 def command(config_path: Path) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C. SIGHUP reloads the file."""
-    # The imports take a while, and until `serve` has a handler the signal would end the process.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     from fusiond.server.run import serve
 
     serve(partial(load, config_path.absolute()))

@@ -41,7 +41,7 @@ def command(
 
     A stranger gets one line for their visit. --json gives every decision, at once.
     """
-    endpoint = endpoint_of(None if credentials else config_path, endpoint)
+    endpoint = endpoint_of(config_path, endpoint, credentials)
     cursor = "oldest" if from_oldest else None
     reader = Reader(endpoint, prefix=prefix, credentials=credentials, cursor=cursor, observer=True)
     with reader:
