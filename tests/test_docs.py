@@ -10,7 +10,7 @@ from commands import ROOT
 from fusiond.cli import main
 from fusiond_client.testing import ThrowawayDaemon
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "clients/examples/door/README.md"]
 
 
 def blocks(page, language):
@@ -18,11 +18,10 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["sensor-guide.md"])
-def test_a_page_prints_what_it_says(page, tmp_path):
-    command = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
+def test_the_classifier_on_the_clients_page_prints_what_it_says(tmp_path):
+    command = [sys.executable, "-c", blocks("client.md", "python")[-1]]
     done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True)
-    assert [done.stdout] == blocks(page, "text")
+    assert [done.stdout] == blocks("client.md", "text")
 
 
 def test_the_first_snippets_open_for_a_member_and_not_for_the_stranger_behind(monkeypatch):
@@ -38,12 +37,12 @@ def test_the_first_snippets_open_for_a_member_and_not_for_the_stranger_behind(mo
         assert output_of(blocks("protocol.md", "python")[0]) == "{'ack': 1}\n"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_commands_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / (target or page.name)
-        assert path.exists()
+        assert path.exists(), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]

@@ -14,4 +14,4 @@ def test_training_a_closed_set_points_to_the_page_on_search(tmp_path):
     rows = pd.DataFrame(support / support.sum(1)[:, None], columns=[f"face:{n}" for n in names])
     rows.assign(label=names[person]).to_csv(tmp_path / "t.csv", index=False)
     said = run("train", tmp_path / "t.csv", "--combiner", "linear", "-o", tmp_path / "m.json")
-    assert "docs/search.md" in said.stdout
+    assert "docs/door.md" in said.stdout

@@ -1,1 +1,1 @@
-"""Candidate lists become one person to verify in each window. docs/search.md is the guide."""
+"""Candidate lists become one person to verify in each window. See docs/rules.md."""

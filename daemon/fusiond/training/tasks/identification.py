@@ -166,6 +166,6 @@ def _notes(options: Options) -> list[str]:
     notes.append(
         "This is a closed set, so the model cannot turn away strangers: it takes each for the "
         "nearest class. Where strangers come, train on candidate lists, which have a candidate "
-        "column: see docs/search.md."
+        "column: see docs/door.md."
     )
     return notes
