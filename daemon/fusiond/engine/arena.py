@@ -28,7 +28,7 @@ def _absent(column: Column) -> float:
     return {"f": np.nan, "i": -1, "b": False}[column.dtype.kind]
 
 
-def gives(column: Column) -> Bools:
+def _gives(column: Column) -> Bools:
     """Which rows are not absent. A list is absent if its first item is."""
     first = column if column.ndim == 1 else column[:, 0]
     gives: Bools = ~np.isnan(first) if first.dtype.kind == "f" else first != _absent(first)
@@ -72,24 +72,25 @@ class Arena:
         held = self.size[slots]
         needed = held + sizes
         cramped = self.start[slots] + needed > self._block[slots] + self.room[slots]
-        if cramped.any():
+        if np.count_nonzero(cramped):
             self._move(slots[cramped], needed[cramped])
         index = ranges(self.start[slots] + held, sizes)
+        starts = starts_of(sizes)
         for name, column in self.columns.items():
             if name in _OF_EVERY_ROW:
                 column[index] = columns[name]
             else:
-                self._write_where_given(name, slots, sizes, columns.get(name), index)
+                self._write_where_given(name, slots, starts, sizes, columns.get(name), index)
         self.size[slots] = needed
 
     def _write_where_given(
-        self, name: str, slots: Ints, sizes: Ints, new: Column | None, index: Ints
+        self, name: str, slots: Ints, starts: Ints, sizes: Ints, new: Column | None, index: Ints
     ) -> None:
         column = self.columns[name]
         given = self._given[name][slots]
         giving = np.count_nonzero(given)
         if new is not None and giving < len(slots):
-            begins = np.logical_or.reduceat(gives(new), starts_of(sizes)) & ~given
+            begins = np.logical_or.reduceat(_gives(new), starts) & ~given
             self._begin_giving(name, slots[begins])
             given |= begins
             giving = np.count_nonzero(given)
@@ -190,17 +191,18 @@ class Arena:
         wanted = needed + held // 4
         room = _BLOCK_SIZES[_BLOCK_SIZES.searchsorted(wanted)]
         blocks = np.empty_like(room)
-        for size in _distinct_sizes(room):
+        for size in set(room.tolist()):
             alike = (room == size).nonzero()[0]
             blocks[alike] = self._allocate(size, len(alike))
-        if held.any():
+        if np.count_nonzero(held):
             source = ranges(self.start[slots], held)
             target = ranges(blocks, held)
             for name, column in self.columns.items():
-                given = None if name in _OF_EVERY_ROW else self._given[name][slots]
-                if given is None or given.all():
+                given = self._given[name][slots] if name in self._given else None
+                giving = len(slots) if given is None else np.count_nonzero(given)
+                if giving == len(slots):
                     column[target] = column.take(source, axis=0)
-                elif given.any():
+                elif given is not None and giving:
                     rows = given.repeat(held)
                     column[target[rows]] = column.take(source[rows], axis=0)
         self._release(slots)
@@ -223,13 +225,7 @@ class Arena:
     def _release(self, slots: Ints) -> None:
         room = self.room[slots]
         blocks = self._block[slots]
-        for size in _distinct_sizes(room):
+        for size in set(room.tolist()) - {0}:
             freed = blocks[room == size].tolist()
             self._free[size] += freed
             self.rows_reserved -= size * len(freed)
-
-
-def _distinct_sizes(room: Ints) -> list[int]:
-    """They are powers of two, so it is quicker to read them off their bits than to sort."""
-    bits = int(np.bitwise_or.reduce(room))
-    return [1 << bit for bit in range(bits.bit_length()) if bits >> bit & 1]

@@ -10,10 +10,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, Ints, count_below, ranges, starts_of
+from fusiond.columns.arrays import Bools, Ints, count_below
 from fusiond.columns.decisions import UNDECIDED, Decisions, Reason
 from fusiond.engine.feed import Arrival
-from fusiond.engine.looks import Check, looks, reached
+from fusiond.engine.looks import Check, looks
 from fusiond.engine.windows import NEVER, Closing, Judged, Windows
 from fusiond.fusion.rows import Columns
 from fusiond.limits import ROUND_WINDOWS_RELEASED
@@ -36,7 +36,7 @@ class AttemptWindows(Windows):
         self._time_type = np.int32 if self.longest <= _SHORT_WINDOW else np.int64
         experts = len(policy.experts)
         self.closed_at = self._column("closed_at", 0)
-        self.ends_sent = self._column("ends_sent", 0, np.int32, experts)
+        self.has_ended = self._column("has_ended", False, bool, experts)
         self.scores_sent = self._column("scores_sent", 0, np.int32, experts)
 
     @property
@@ -59,7 +59,10 @@ class AttemptWindows(Windows):
         self.ends[slots] = self.opened[slots] + self.span
 
     def receive(self, arrival: Arrival, columns: Columns) -> list[Judged]:
-        arrival = self._in_time(arrival)
+        timely = self.rows_in_time(arrival)
+        if late := len(arrival.order) - int(timely.sum()):
+            self.late_rows += late
+            arrival = arrival.cut_to(timely)
         slots = arrival.slots
         sizes = arrival.sizes
         if not len(slots):
@@ -73,30 +76,48 @@ class AttemptWindows(Windows):
         last = overflowing
         if "end" in columns:
             last = np.minimum(last, self._ended(arrival, columns))
-        # A model's looks are part of its promise. Any other has no need to come before an `end`.
-        looks_until = last if self.policy.looks_by_margin else np.minimum(last + 1, sizes)
 
         judged = []
         waiting = np.ones(len(slots), bool)
         for look, window, row in looks(self.policy, self.scores_sent, arrival, columns):
-            in_time = waiting[window] & (row < looks_until[window])
+            # A model's looks are part of its promise. Any other need not come before an `end`.
+            until = last if self.policy.looks_by_margin else np.minimum(last + 1, sizes)
+            in_time = waiting[window] & (row < until[window])
             check = Check(look, window[in_time], row[in_time])
             judged += self._check(arrival, held, check, waiting, Closing.EARLY)
-        if (last < sizes).any():
-            for how, own in (
-                (Closing.BY_ENDS, last < overflowing),
-                (Closing.EARLY, last == overflowing),
-            ):
-                window = (waiting & own & (last < sizes)).nonzero()[0]
-                judged += self._check(
-                    arrival, held, Check(None, window, last[window]), waiting, how
-                )
+        closed = (waiting & (last < sizes)).nonzero()[0]
+        if len(closed):
+            has_ended = (last < overflowing)[closed]
+            ways = {Closing.BY_ENDS: closed[has_ended], Closing.EARLY: closed[~has_ended]}
+            for how, window in ways.items():
+                check = Check(None, window, last[window])
+                judged += self._check(arrival, held, check, waiting, how)
         return judged
 
+    def first_ends(self, arrival: Arrival, expert: Ints, end: Bools | None) -> Ints:
+        """Windows by experts: at which of the arrival's rows each first says `end`.
+
+        That is -1 if it did so earlier, and past the last row if it still has not.
+        """
+        first = np.where(self.has_ended.take(arrival.slots, axis=0), -1, len(expert))
+        if end is not None:
+            rows = end.nonzero()[0]
+            np.minimum.at(first, (arrival.window[rows], expert[rows]), rows)
+        return first
+
     def _ended(self, arrival: Arrival, columns: Columns) -> Ints:
-        """For each window, which of its new rows is the last `end` that it waits for."""
-        awaited = self.policy.ends_awaited.astype(np.intp)[None]
-        return reached(self.ends_sent, arrival, columns["expert"], columns["end"], awaited)[0]
+        """For each window, which of its new rows is the last `end` that it waits for.
+
+        If none is, that is a row past its last.
+        """
+        first = self.first_ends(arrival, columns["expert"], columns["end"])
+        self.has_ended[arrival.slots] = first < len(arrival.order)
+        last = first.max(1, initial=-1, where=self._ends_awaited(arrival.slots))
+        return np.where(last < 0, arrival.sizes, last - arrival.starts)
+
+    def _ends_awaited(self, slots: Ints) -> Bools:
+        """By expert, for all of these windows or for each."""
+        return self.policy.ends_awaited
 
     def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
         kept = {name: column.take(arrival.order, axis=0) for name, column in columns.items()}
@@ -110,7 +131,7 @@ class AttemptWindows(Windows):
         if not len(window):
             return []
         slots = arrival.slots[window]
-        closer = starts_of(arrival.sizes)[window] + row
+        closer = arrival.starts[window] + row
         count = held[window] + row + 1
         decisions = self.decide(slots, 0, count, arrival.time[closer], self.opened[slots], look)
         if look is not None:
@@ -134,22 +155,14 @@ class AttemptWindows(Windows):
             columns["time"] = opened + since_opening
         return columns
 
-    def _in_time(self, arrival: Arrival) -> Arrival:
-        """Without the rows that came once their window was due, or decided."""
-        slots = arrival.slots
+    def rows_in_time(self, arrival: Arrival) -> Ints:
+        """How many of each window's rows came before it was due, or decided."""
         sizes = arrival.sizes
-        time = arrival.time
-        due = self.due[slots]
+        due = self.due[arrival.slots]
         due[due == NEVER] = -NEVER
-        if (time[sizes.cumsum() - 1] < due).all():
-            return arrival
-        timely = count_below(time, sizes, np.arange(len(slots)), due)
-        rows = ranges(starts_of(sizes), timely)
-        some = timely > 0
-        self.late_rows += len(time) - len(rows)
-        return Arrival(
-            slots[some], timely[some], arrival.order[rows], time[rows], arrival.first_row
-        )
+        if (arrival.time[arrival.starts + sizes - 1] < due).all():
+            return sizes
+        return count_below(arrival.time, sizes, np.arange(len(sizes)), due)
 
     def settle(self, until: int, late_before: int) -> list[Judged]:
         judged = super().settle(until, late_before)

@@ -9,15 +9,32 @@ from fusiond.columns.arrays import AscendingGroups, Ints, grouping_order, ranges
 from fusiond.columns.batch import Coded
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Arrival:
-    """Rows on their way into windows, grouped by window."""
+    """Rows on their way into windows, grouped by window. Each window has some."""
 
     slots: Ints
     sizes: Ints
     order: Ints  # the batch's rows, window after window
     time: Ints  # in that order
     first_row: int  # the number of the batch's first row
+
+    @cached_property
+    def starts(self) -> Ints:
+        return starts_of(self.sizes)
+
+    @cached_property
+    def window(self) -> Ints:
+        """Of each row, as an index into `slots`."""
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+    def cut_to(self, sizes: Ints) -> "Arrival":
+        """Only so many rows of each window, from the first on."""
+        rows = ranges(self.starts, sizes)
+        some = sizes > 0
+        return Arrival(
+            self.slots[some], sizes[some], self.order[rows], self.time[rows], self.first_row
+        )
 
 
 class Feed:

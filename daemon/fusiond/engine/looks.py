@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, Ints, ranks_within, starts_of
+from fusiond.columns.arrays import Ints, ranks_within
 from fusiond.engine.feed import Arrival
 from fusiond.fusion.margins import FEWEST_FRAMES
 from fusiond.fusion.rows import Columns
@@ -24,24 +24,20 @@ class Check(NamedTuple):
 
 def looks(policy: Policy, tally: Ints, arrival: Arrival, columns: Columns) -> Iterator[Check]:
     """In the order in which to take them. `tally` counts each slot's scores, by expert."""
-    scored = ~np.isnan(columns["score"])
     if policy.looks_by_margin:
-        yield from _as_evidence_grows(policy, tally, arrival, columns, scored)
+        yield from _as_evidence_grows(policy, tally, arrival, columns)
     elif len(policy.looks):
-        # A badge gives no score, but a look may be waiting for it.
-        scored |= policy.has_role["claim"][columns["expert"]]
-        completing = reached(tally, arrival, columns["expert"], scored, policy.looks)
+        completing = _reached(policy, tally, arrival, columns)
         for look, row in enumerate(completing):
             yield Check(look, np.arange(len(row)), row)
 
 
 def _as_evidence_grows(
-    policy: Policy, tally: Ints, arrival: Arrival, columns: Columns, scored: Bools
+    policy: Policy, tally: Ints, arrival: Arrival, columns: Columns
 ) -> Iterator[Check]:
     """At each row that helps. They thin out, so that a long window costs no more for each row."""
     expert = columns["expert"]
-    rows = (scored | policy.has_role["claim"][expert]).nonzero()[0]
-    window, cells, before, after = _count(tally, arrival, expert, rows)
+    rows, window, cells, before, after = _count(policy, tally, arrival, columns)
     matchers = policy.has_role["matcher"]
     heard = after >= policy.min_counts[:, None]
     ready = heard[policy.required].all(0) & (heard[matchers].sum(0) >= policy.min_experts)
@@ -57,7 +53,7 @@ def _as_evidence_grows(
     is_enough = (number >= FEWEST_FRAMES) | (len(policy.names) > 1)
     chosen = (helps & is_enough & ready[window] & (number % step == 0)).nonzero()[0]
     window = window[chosen]
-    row = rows[chosen] - starts_of(arrival.sizes)[window]
+    row = rows[chosen] - arrival.starts[window]
     # Most windows that pass at all pass their first look, which spares them the others.
     is_first = np.diff(window, prepend=-1) > 0
     yield Check(0, window[is_first], row[is_first])
@@ -65,33 +61,35 @@ def _as_evidence_grows(
 
 
 def _count(
-    tally: Ints, arrival: Arrival, expert: Ints, rows: Ints
-) -> tuple[Ints, Ints, Ints, Ints]:
-    """Add those rows to the tally, which is slots by experts.
+    policy: Policy, tally: Ints, arrival: Arrival, columns: Columns
+) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """Add the rows that count to the tally, which is slots by experts.
 
-    Returns each one's window and cell, and the tally before and after, as experts by windows.
+    Returns those rows, each one's window and cell, and the tally before and after, as experts by
+    windows.
     """
-    windows = len(arrival.slots)
-    window = np.arange(windows).repeat(arrival.sizes)[rows]
-    cells = expert[rows].astype(np.intp) * windows + window
+    expert = columns["expert"]
+    # A badge gives no score, but a look may be waiting for it.
+    rows = (~np.isnan(columns["score"]) | policy.has_role["claim"].take(expert)).nonzero()[0]
+    window = arrival.window[rows]
+    cells = expert[rows].astype(np.intp) * len(arrival.slots) + window
     before = tally[arrival.slots].T
     after = before + np.bincount(cells, minlength=before.size).reshape(before.shape)
     tally[arrival.slots] = after.T
-    return window, cells, before, after
+    return rows, window, cells, before, after
 
 
-def reached(tally: Ints, arrival: Arrival, expert: Ints, counted: Bools, goals: Ints) -> list[Ints]:
-    """Add the counted rows to the tally.
+def _reached(policy: Policy, tally: Ints, arrival: Arrival, columns: Columns) -> list[Ints]:
+    """For each of a model's looks, which of each window's new rows completes its counts.
 
-    For each goal, a count per expert, return which of each window's new rows completes it: the
-    window's number of new rows if none does.
+    If none does, that is the window's number of new rows.
     """
     sizes = arrival.sizes
-    rows = counted.nonzero()[0]
-    window, cells, before, after = _count(tally, arrival, expert, rows)
+    expert = columns["expert"]
+    rows, window, cells, before, after = _count(policy, tally, arrival, columns)
     completing = []
     number = None  # of each counted row, among its expert's in its window; worked out if needed
-    for goal in goals[:, :, None]:
+    for goal in policy.looks[:, :, None]:
         completed = (after >= goal).all(0) & (before < goal).any(0)
         if not completed.any():
             completing.append(sizes)
@@ -101,5 +99,5 @@ def reached(tally: Ints, arrival: Arrival, expert: Ints, counted: Bools, goals: 
         hit = (number == goal[:, 0].take(expert[rows])).nonzero()[0]
         latest = np.zeros(len(sizes), np.intp)
         np.maximum.at(latest, window[hit], rows[hit])
-        completing.append(np.where(completed, latest - starts_of(sizes), sizes))
+        completing.append(np.where(completed, latest - arrival.starts, sizes))
     return completing

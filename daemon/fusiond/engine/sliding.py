@@ -92,8 +92,8 @@ class SlidingWindows(Windows):
     def _confirm(self, arrival: Arrival, held: Ints, confirms: Bools) -> Judged:
         """Each is said at once. The hops that are still to be judged find it among their rows."""
         rows = confirms.nonzero()[0]
-        window = np.arange(len(held)).repeat(arrival.sizes)[rows]
-        place = held[window] + rows - starts_of(arrival.sizes)[window]
+        window = arrival.window[rows]
+        place = held[window] + rows - arrival.starts[window]
         time = arrival.time[rows]
         decisions = self.decide(arrival.slots[window], place, np.ones_like(place), time, time)
         decisions.reason[:] = Reason.LATE if self.rows_are_late else Reason.CONFIRMED
@@ -157,7 +157,8 @@ class SlidingWindows(Windows):
 
         self.arena.drop_oldest(slots, spent)
         self.due[slots] = due
-        self.close(slots[due > self.ends[slots]])
+        if len(over := slots[due > self.ends[slots]]):
+            self.close(over)
         return Judged.by_deadline(decisions)
 
     def _in_sequence(

@@ -17,28 +17,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools, Ints, ranges, starts_of
-from fusiond.columns.decisions import ACCEPT, REJECT, Decisions, Reason
+from fusiond.columns.arrays import Bools, Ints, ranges
+from fusiond.columns.decisions import ACCEPT, OUTCOME_OF, REJECT, Decisions, Reason
 from fusiond.engine.attempt import AttemptWindows
 from fusiond.engine.feed import Arrival
 from fusiond.engine.presence import IN_DOUBT, LONG_AGO, NOBODY, UNNAMED, Presence, person_digest
 from fusiond.engine.visits import Follower
 from fusiond.engine.windows import NEVER, Closing, Marks
 from fusiond.fusion.rows import Columns, capture_times
-from fusiond.fusion.sightings import GATED, GOOD, POOR, SHADOW, kinds_of
+from fusiond.fusion.sightings import GATED, GOOD, SHADOW, claims_made, kinds_of
 from fusiond.policy.schema import Policy
 
 _NO_CLAIM = -1
 _TELLING_COLUMNS = {"age", "candidate", "claim"}
 
 
-class _Traits(NamedTuple):
-    """Of some rows, in the order of an arrival."""
+class Traits(NamedTuple):
+    """Of an arrival's rows."""
 
     captured: Ints
     claim: Ints
-    kind: Ints
     is_telling: Bools  # it has a claim, a list or a capture time, and is no shadow's
+    is_good: Bools  # it is telling, and a good frame
+    is_poor: Bools  # it is telling, and any other frame
 
 
 class SteadyWindows(AttemptWindows):
@@ -53,101 +54,134 @@ class SteadyWindows(AttemptWindows):
         self.opening_claim = self._column("opening_claim", _NO_CLAIM, np.int32)
         self.last_heard = self._column("last_heard", LONG_AGO)
         self.last_good = self._column("last_good", LONG_AGO)
+        self.mixed = self._column("mixed", False, bool)  # see `note_stored_rows`
         # Once it is decided. One that was voided counts as refused.
         self.reason = self._column("reason", Reason.BELOW_THRESHOLD, np.uint8)
         self.person = self._column("person", None, object)
         self.visitor = self._column("visitor", NOBODY)  # as an earlier release stored them
 
-    def steady_rows(self, arrival: Arrival, columns: Columns) -> Ints:
+    @property
+    def may_be_steady(self) -> bool:
+        """Lists and posteriors name people, and a look or a step can close a window at any row."""
+        policy = self.policy
+        may_close = policy.second_step or policy.looks_by_margin or len(policy.looks)
+        return not policy.task.winner_is_person and not may_close
+
+    def traits(self, arrival: Arrival, columns: Columns) -> Traits | None:
+        """None stands for rows of which none is telling."""
+        if _TELLING_COLUMNS.isdisjoint(columns):
+            return None
+        policy = self.policy
+        rows = self.loose_rows(columns, arrival.order)
+        kind = kinds_of(policy, rows)
+        claim = claims_made(policy, rows)
+        is_telling = claim != _NO_CLAIM
+        if rows.age is not None:
+            is_telling |= ~np.isnan(rows.age)
+        if rows.candidate is not None:
+            is_telling |= (rows.candidate >= 0).any(axis=1)
+        is_telling &= kind < SHADOW
+        is_good = is_telling & (kind == GOOD)
+        is_poor = is_telling & (kind <= GATED) & ~is_good
+        captured = capture_times(arrival.time, rows.age)
+        return Traits(captured, claim, is_telling, is_good, is_poor)
+
+    def steady_rows(self, arrival: Arrival, columns: Columns, rows: Traits | None) -> Ints:
         """How many of each window's rows, from the first on, leave it steady.
 
         A slot of 0 stands for a window that its first row would open.
         """
-        policy = self.policy
-        slots, sizes = arrival.slots, arrival.sizes
-        # Lists and posteriors name people, and a look or a step can close a window at any row.
-        is_plain = not policy.task.winner_is_person and not policy.second_step
-        if not is_plain or policy.looks_by_margin or len(policy.looks):
-            return np.zeros_like(sizes)
-        steady = np.minimum(sizes, policy.window.max_observations + 1 - self.arena.size[slots])
-        if not (columns.keys() & {*_TELLING_COLUMNS, "end"} or self.ends_sent[slots].any()):
+        slots = arrival.slots
+        room = self.policy.window.max_observations + 1 - self.arena.size[slots]
+        steady = np.minimum(arrival.sizes, room)
+        ends = self._own_first_ends(arrival, columns)
+        if rows is None and ends is None:
             return steady
-        starts = starts_of(sizes)
-        window = np.arange(len(slots)).repeat(sizes)
-        rows = self._traits(arrival, columns)
-        is_new = slots == 0
-        began = np.where(
-            is_new, rows.captured[starts], self.opened[slots] - self.opening_age[slots]
-        )
-        claim = np.where(is_new, rows.claim[starts], self.opening_claim[slots])
-
-        eventful = rows.is_telling & (rows.captured >= (began + self.length)[window])
-        eventful |= (rows.claim != _NO_CLAIM) & (rows.claim != claim[window])
-        eventful |= self._is_poor_for_long(arrival, window, rows)
-        eventful |= self._follows_an_end(arrival, window, columns)
-        eventful[starts[is_new]] |= np.isnan(columns["score"][arrival.order[starts[is_new]]])
+        starts = arrival.starts
+        eventful = np.zeros(len(arrival.order), bool)
+        if ends is not None:
+            eventful |= np.arange(len(ends)) > ends
+        if rows is not None:
+            eventful |= self._tells_of_a_change(arrival, rows)
+        opening = starts[slots == 0]
+        eventful[opening] |= np.isnan(columns["score"][arrival.order[opening]])
         places = eventful.nonzero()[0]
-        np.minimum.at(steady, window[places], places - starts[window[places]])
+        if len(places):
+            window = arrival.window[places]
+            np.minimum.at(steady, window, places - starts[window])
         return steady
 
-    def _traits(self, arrival: Arrival, columns: Columns) -> _Traits:
-        rows = self.loose_rows(columns, arrival.order)
-        kind = kinds_of(self.policy, rows)
-        claim = np.full(len(kind), _NO_CLAIM)
-        is_telling = np.zeros(len(kind), bool) if rows.age is None else ~np.isnan(rows.age)
-        if rows.claim is not None:
-            claim = np.where(self.policy.has_role["shadow"][rows.expert], _NO_CLAIM, rows.claim)
-            is_telling |= claim != _NO_CLAIM
-        if rows.candidate is not None:
-            is_telling |= (rows.candidate >= 0).any(axis=1)
-        captured = capture_times(arrival.time, rows.age)
-        return _Traits(captured, claim, kind, is_telling & (kind < SHADOW))
-
-    def _is_poor_for_long(self, arrival: Arrival, window: Ints, rows: _Traits) -> Bools:
-        is_poor: Bools = rows.is_telling & ((rows.kind == POOR) | (rows.kind == GATED))
-        if not is_poor.any():
-            return is_poor
-        last_good = self._latest(rows.is_telling & (rows.kind == GOOD), rows, window)
-        last_good = np.where(last_good > LONG_AGO, last_good, self.last_good[arrival.slots][window])
-        is_poor &= (last_good > LONG_AGO) & (rows.captured - last_good >= IN_DOUBT)
-        return is_poor
-
-    @staticmethod
-    def _latest(chosen: Bools, rows: _Traits, window: Ints) -> Ints:
-        """For each row, when the last chosen one of its window so far was captured."""
-        place = np.maximum.accumulate(np.where(chosen, np.arange(len(chosen)), -1))
-        return np.where((place >= 0) & (window[place] == window), rows.captured[place], LONG_AGO)
-
-    def _follows_an_end(self, arrival: Arrival, window: Ints, columns: Columns) -> Bools:
-        first_end = np.where(self.ends_sent[arrival.slots] > 0, -1, len(window))
+    def _own_first_ends(self, arrival: Arrival, columns: Columns) -> Ints | None:
+        """For each row, its expert's item of `first_ends`. None if there has been no `end`."""
+        end = columns["end"][arrival.order] if "end" in columns else None
+        if end is None and not np.count_nonzero(self.has_ended.take(arrival.slots, axis=0)):
+            return None
         expert = columns["expert"][arrival.order]
-        if "end" in columns:
-            ends = columns["end"][arrival.order].nonzero()[0]
-            np.minimum.at(first_end, (window[ends], expert[ends]), ends)
-        elif not (first_end < 0).any():
-            return np.zeros(len(window), bool)
-        follows: Bools = np.arange(len(window)) > first_end[window, expert]
-        return follows
+        return self.first_ends(arrival, expert, end)[arrival.window, expert]
 
-    def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
-        steady = ~self.followed[arrival.slots]
-        if self.policy.window.visits and columns.keys() & _TELLING_COLUMNS and steady.any():
-            self._take_note(arrival if steady.all() else _only(arrival, steady), columns)
-        return super()._kept_columns(arrival, columns)
-
-    def _take_note(self, arrival: Arrival, columns: Columns) -> None:
+    def _tells_of_a_change(self, arrival: Arrival, rows: Traits) -> Bools:
+        """Which rows are past their window's span, under another claim, or poor for long."""
         slots = arrival.slots
-        starts = starts_of(arrival.sizes)
-        rows = self._traits(arrival, columns)
-        is_new = self.arena.size[slots] == 0
-        first = starts[is_new]
-        self.opening_age[slots[is_new]] = arrival.time[first] - rows.captured[first]
-        self.opening_claim[slots[is_new]] = rows.claim[first]
-        heard = np.maximum.reduceat(np.where(rows.is_telling, rows.captured, LONG_AGO), starts)
+        window = arrival.window
+        is_new = slots == 0
+        began = self.opened[slots] - self.opening_age[slots]
+        began = np.where(is_new, rows.captured[arrival.starts], began)
+        claim = np.where(is_new, rows.claim[arrival.starts], self.opening_claim[slots])
+        tells: Bools = rows.is_telling & (rows.captured >= (began + self.length)[window])
+        tells |= (rows.claim != _NO_CLAIM) & (rows.claim != claim[window])
+        poor = rows.is_poor.nonzero()[0]
+        if len(poor):
+            last_good = self._last_good_by(arrival, rows, poor)
+            tells[poor] |= (last_good > LONG_AGO) & (rows.captured[poor] - last_good >= IN_DOUBT)
+        return tells
+
+    def _last_good_by(self, arrival: Arrival, rows: Traits, places: Ints) -> Ints:
+        """When the last good frame of its window was captured, as of each of these rows."""
+        window = arrival.window[places]
+        good = _latest(rows.is_good)[places]
+        is_here = good >= arrival.starts[window]
+        return np.where(is_here, rows.captured[good], self.last_good[arrival.slots][window])
+
+    def take_note(self, slots: Ints, arrival: Arrival, rows: Traits, steady: Ints) -> None:
+        """Of the `steady` rows of each of the arrival's windows, before `slots` receive them."""
+        starts = arrival.starts
+        told = np.where(rows.is_telling, rows.captured, LONG_AGO)
+        if np.count_nonzero(steady < arrival.sizes):
+            told[ranges(starts + steady, arrival.sizes - steady)] = LONG_AGO
+        heard = np.maximum.reduceat(told, starts)
         self.last_heard[slots] = np.maximum(self.last_heard[slots], heard)
-        is_good = rows.is_telling & (rows.kind == GOOD)
-        last = np.maximum.reduceat(np.where(is_good, np.arange(len(is_good)), -1), starts)
-        self.last_good[slots[last >= 0]] = rows.captured[last[last >= 0]]
+        has_rows = steady > 0
+        good = _latest(rows.is_good)[starts + steady - 1]
+        shown = (has_rows & (good >= starts)).nonzero()[0]
+        self.last_good[slots[shown]] = rows.captured[good[shown]]
+        new = (has_rows & (self.arena.size[slots] == 0)).nonzero()[0]
+        first = starts[new]
+        self.opening_age[slots[new]] = arrival.time[first] - rows.captured[first]
+        self.opening_claim[slots[new]] = rows.claim[first]
+
+    def note_stored_rows(self, arrival: Arrival, columns: Columns) -> None:
+        """Those of windows that are not followed are steady, whatever they hold.
+
+        An earlier release let a score after its expert's `end` join the open window. That score is
+        the next person's, so the window is `mixed`, and must not accept even after an upgrade.
+        Rows of one instant are one person's.
+        """
+        is_followed = self.followed[arrival.slots]
+        if is_followed.all():
+            return
+        arrival = arrival.cut_to(np.where(is_followed, 0, self.rows_in_time(arrival)))
+        if not len(arrival.slots):
+            return
+        if rows := self.traits(arrival, columns):
+            self.take_note(arrival.slots, arrival, rows, arrival.sizes)
+        ends = self._own_first_ends(arrival, columns)
+        if ends is None:
+            return
+        after = (np.arange(len(ends)) > ends).nonzero()[0]
+        later = after[(ends[after] < 0) | (arrival.time[after] > arrival.time[ends[after]])]
+        loose = self.loose_rows(columns, arrival.order[later])
+        resumed = later[loose.scored & ~self.policy.has_role["shadow"][loose.expert]]
+        self.mixed[arrival.slots[arrival.window[resumed]]] = True
 
     def remember(self, slots: Ints, decisions: Decisions, time: Ints, how: Closing) -> None:
         """These steady windows have just been decided."""
@@ -158,16 +192,15 @@ class SteadyWindows(AttemptWindows):
             self.person[slots[unclaimed]] = decisions.winner_names[unclaimed]
         if not self.policy.window.visits:
             return
+        if how is Closing.BY_ENDS:
+            self.ends[slots] = time
+            self.kept_until[slots] = time + self.follower.patience
+            return
         outcome = decisions.outcome
         is_cooling = (outcome == REJECT) | (decisions.reason == Reason.OVERFLOW)
-        over = ~is_cooling | (how is Closing.BY_ENDS)
-        self.ends[slots[over]] = time[over]
-        matters = (outcome == ACCEPT) | (how is Closing.BY_ENDS) | self._has_told(slots)
+        self.ends[slots[~is_cooling]] = time[~is_cooling]
+        matters = (outcome == ACCEPT) | (self.last_heard[slots] > LONG_AGO)
         self.kept_until[slots] = time + self.follower.patience * matters
-
-    def _has_told(self, slots: Ints | int) -> Bools:
-        has_told: Bools = self.last_heard[slots] > LONG_AGO
-        return has_told
 
     def restore(self, slots: Ints, marks: Marks) -> None:
         """An earlier release also marked whom a decided window's visit was of, and until when."""
@@ -186,8 +219,10 @@ class SteadyWindows(AttemptWindows):
         reason = int(self.reason[slot])
         began = int(self.opened[slot] - self.opening_age[slot])
         closed_at = int(self.closed_at[slot])
-        heard = int(self.last_heard[slot]) if self._has_told(slot) else max(closed_at, began)
-        ended = self.ends_sent[slot].nonzero()[0].tolist()
+        heard = int(self.last_heard[slot])
+        if heard == LONG_AGO:
+            heard = max(closed_at, began)
+        ended = self.has_ended[slot].nonzero()[0].tolist()
         presence = Presence(
             visit=window,
             first_window=window,
@@ -203,7 +238,7 @@ class SteadyWindows(AttemptWindows):
         if named > UNNAMED and not self.policy.task.winner_is_person:
             presence.claim = named
         presence.person = named
-        if reason >= Reason.ABOVE_THRESHOLD or self.last_good[slot] > LONG_AGO:
+        if OUTCOME_OF[reason] == ACCEPT or self.last_good[slot] > LONG_AGO:
             presence.person = named or UNNAMED
             last_good = int(self.last_good[slot])
             presence.last_shown = heard if last_good == LONG_AGO else last_good
@@ -214,7 +249,7 @@ class SteadyWindows(AttemptWindows):
         return presence
 
 
-def _only(arrival: Arrival, chosen: Bools) -> Arrival:
-    rows = ranges(starts_of(arrival.sizes)[chosen], arrival.sizes[chosen])
-    slots, sizes = arrival.slots[chosen], arrival.sizes[chosen]
-    return Arrival(slots, sizes, arrival.order[rows], arrival.time[rows], arrival.first_row)
+def _latest(marked: Bools) -> Ints:
+    """For each row, the last up to it that is marked, or -1."""
+    latest: Ints = np.maximum.accumulate(marked * np.arange(1, len(marked) + 1)) - 1
+    return latest

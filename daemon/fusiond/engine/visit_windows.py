@@ -13,11 +13,10 @@ from itertools import repeat
 
 import numpy as np
 
-from fusiond.columns.arrays import Ints, Objects, objects, ranges, ranks_within, starts_of
+from fusiond.columns.arrays import Bools, Ints, Objects, objects, ranges, ranks_within, starts_of
 from fusiond.columns.batch import Coded
 from fusiond.columns.decisions import ACCEPT, Decisions, Reason
 from fusiond.engine.feed import Arrival, Feed
-from fusiond.engine.looks import reached
 from fusiond.engine.presence import (
     ASKED,
     FIRST,
@@ -53,7 +52,6 @@ class VisitWindows(SteadyWindows):
         super().__init__(policy)
         self.presence = self._column("presence", None, object)
         self.step = self._column("step", WHOLE, np.int8)
-        self.mixed = self._column("mixed", False, bool)  # see `_notice_mixed_windows`
 
     def adopt(self, policy: Policy) -> None:
         super().adopt(policy)
@@ -96,15 +94,22 @@ class VisitWindows(SteadyWindows):
         feed = taking.feed
         time = feed.time[first]
         due = self.due[slots]
-        slots[(due == NEVER) & (self._needed_until(slots) <= time)] = 0
+        is_closed = due == NEVER
+        slots[is_closed & (self._needed_until(slots) <= time)] = 0
         opens = slots == 0
-        stop = feed.first_from(attempts, np.where(opens, time + self.length, due))
-        is_decided = (due == NEVER) & ~opens
-        steady = ~(self.followed[slots] | is_decided)
-        if steady.any():
-            arrival = feed.arrival(slots, first, np.where(steady, stop, first))
-            stop[steady] = first[steady] + self.steady_rows(arrival, taking.columns)
-        followed = (~steady | (stop == first)).nonzero()[0]
+        is_steady = (opens | ~is_closed) & ~self.followed[slots] & self.may_be_steady
+        steady = is_steady.nonzero()[0]
+        stop = first.copy()
+        traits = None
+        if len(steady):
+            until = np.where(opens, time + self.length, due)[steady]
+            arrival = feed.arrival(
+                slots[steady], first[steady], feed.first_from(attempts[steady], until)
+            )
+            traits = self.traits(arrival, taking.columns)
+            steady_rows = self.steady_rows(arrival, taking.columns, traits)
+            stop[steady] += steady_rows
+        followed = (stop == first).nonzero()[0]
         presences: list[Presence] = []
         if len(followed):
             own = slots[followed]
@@ -119,9 +124,11 @@ class VisitWindows(SteadyWindows):
             self.due[slots[new[~opens[new]]]] = NEVER
         if len(followed):
             self._attach(slots[followed], presences)
+        if traits:
+            self.take_note(slots[steady], arrival, traits, steady_rows)
 
-        some = stop > first
-        if feed.at_one_instant and some.any():
+        some = (stop > first).nonzero()[0]
+        if feed.at_one_instant and len(some):
             marks = self.marks(slots[some])
             taking.stretches.append((attempts[some], first[some], stop[some], marks))
         taking.judged += self.receive(feed.arrival(slots, first, stop), taking.columns)
@@ -242,7 +249,7 @@ class VisitWindows(SteadyWindows):
         experts = range(len(self.policy.names))
         for index in fresh.nonzero()[0].tolist():
             if excused := presences[index].excused:
-                self.ends_sent[slots[index]] = [excused >> expert & 1 for expert in experts]
+                self.has_ended[slots[index]] = [excused >> expert & 1 for expert in experts]
 
     def marks(self, slots: Ints) -> Marks:
         marks = super().marks(slots)
@@ -285,28 +292,9 @@ class VisitWindows(SteadyWindows):
                 slots[new] = self.open(feed, columns, first[new], marks["opened"][new])
             self.restore(slots, marks)
             arrival = feed.arrival(slots, first, feed.stops[own])
-            self._notice_mixed_windows(arrival, columns)
+            self.note_stored_rows(arrival, columns)
             judged += self.receive(arrival, columns)
         return judged
-
-    def _notice_mixed_windows(self, arrival: Arrival, columns: Columns) -> None:
-        """An earlier release let a score after its expert's `end` join the open window.
-
-        That score is the next person's, so the window must not accept, even after an upgrade.
-        Rows of one instant are one person's. Today such a window would have been followed.
-        """
-        slots = arrival.slots
-        if "end" not in columns and not self.ends_sent[slots].any():
-            return
-        window = np.arange(len(slots)).repeat(arrival.sizes)
-        rows = self.loose_rows(columns, arrival.order)
-        ended_at = np.where(self.ends_sent[slots] > 0, -NEVER, NEVER)
-        if rows.end is not None:
-            ends = rows.end.nonzero()[0]
-            np.minimum.at(ended_at, (window[ends], rows.expert[ends]), arrival.time[ends])
-        resumed = rows.scored & (arrival.time > ended_at[window, rows.expert])
-        mixed = slots[window[resumed & ~self.policy.has_role["shadow"][rows.expert]]]
-        self.mixed[mixed[~self.followed[mixed]]] = True
 
     def interrupt_as_stored(self, placing: Placing, now: int) -> list[Judged]:
         """Close the windows that were interrupted by rows which have since been forgotten."""
@@ -342,13 +330,10 @@ class VisitWindows(SteadyWindows):
         self.conclude_on_rows(slots, decisions, time, Closing.BY_TIME)
         return decisions
 
-    def _ended(self, arrival: Arrival, columns: Columns) -> Ints:
+    def _ends_awaited(self, slots: Ints) -> Bools:
         if not self.policy.second_step:
-            return super()._ended(arrival, columns)
-        awaited = np.array(awaited_at_each_step(self.policy), np.intp)
-        ended = reached(self.ends_sent, arrival, columns["expert"], columns["end"], awaited)
-        at_own_step: Ints = np.choose(self.step[arrival.slots], ended)
-        return at_own_step
+            return super()._ends_awaited(slots)
+        return np.array(awaited_at_each_step(self.policy))[self.step[slots]]
 
     def _kept_columns(self, arrival: Arrival, columns: Columns) -> Columns:
         return without_ignored(super()._kept_columns(arrival, columns))
@@ -367,7 +352,7 @@ class VisitWindows(SteadyWindows):
         if self.policy.second_step:
             asked_before = (decisions.reason == Reason.STEP_UP) & (self.step[slots] != FIRST)
             decisions.reason[asked_before] = Reason.ABANDONED
-        if (mixed := self.mixed[slots]).any():
+        if np.count_nonzero(mixed := self.mixed[slots]):
             decisions.reason[mixed & (decisions.outcome == ACCEPT)] = Reason.TWO_VISITS
         if self.arena.any_gives(slots, "fate"):
             last = np.maximum(sizes - 1, 0)
@@ -379,18 +364,13 @@ class VisitWindows(SteadyWindows):
 
     def conclude(self, slots: Ints, decisions: Decisions, time: Ints, how: Closing) -> None:
         followed = self.followed[slots]
-        if not followed.any():
+        if not np.count_nonzero(followed):
             self.remember(slots, decisions, time, how)
-        elif not followed.all():
-            self.remember(slots[~followed], decisions[~followed], time[~followed], how)
-        own = slots[followed]
-        presences = self.presence[own].tolist()
-        columns = (decisions.window, decisions.reason, time)
-        each = zip(presences, *(column[followed].tolist() for column in columns), strict=True)
-        for presence, window, reason, at in each:
-            self.follower.decided(presence, window, reason, at, how)
-        self.kept_until[own] = [presence.kept_until for presence in presences]
-        self.ends[own] = time[followed]
+        else:
+            if not followed.all():
+                self.remember(slots[~followed], decisions[~followed], time[~followed], how)
+            window, reason = decisions.window[followed], decisions.reason[followed]
+            self._tell_follower(slots[followed], window, reason, time[followed], how)
         if self.policy.second_step:
             asks = decisions.reason == Reason.STEP_UP
             self.step[slots[asks]] = ASKED
@@ -398,6 +378,15 @@ class VisitWindows(SteadyWindows):
             self.next_due = int(self.due[slots].min(initial=self.next_due))
             slots, decisions, time = slots[~asks], decisions[~asks], time[~asks]
         super().conclude(slots, decisions, time, how)
+
+    def _tell_follower(
+        self, slots: Ints, window: Ints, reason: Ints, time: Ints, how: Closing
+    ) -> None:
+        presences = self.presence[slots].tolist()
+        for decided in zip(presences, window.tolist(), reason.tolist(), time.tolist(), strict=True):
+            self.follower.decided(*decided, how)
+        self.kept_until[slots] = [presence.kept_until for presence in presences]
+        self.ends[slots] = time
 
     def void(self, slots: Ints, reason: Reason, now: int) -> Judged:
         for presence in self.presence[slots[self.followed[slots]]].tolist():
@@ -412,7 +401,7 @@ class VisitWindows(SteadyWindows):
             return
         slots = slots[late]
         rows = self.loose_rows(columns, feed.order[late])
-        newcomer = rows.scored & (self.ends_sent[slots, rows.expert] > 0)
+        newcomer = rows.scored & self.has_ended[slots, rows.expert]
         if rows.claim is not None:
             newcomer |= (rows.claim >= 0) & (rows.named(rows.claim) != self.person[slots])
         outdated = slots[newcomer & ~self.policy.has_role["shadow"][rows.expert]]

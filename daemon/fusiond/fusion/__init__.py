@@ -14,7 +14,7 @@ Public names, by module:
 - search.evidence: Entries, Pairs, by_matcher, evidence_of, gains_needed, model_of
 - search.lists: Lists
 - search.trained: pooled_lists
-- sightings: ASIDE, EMPTY, GATED, GOOD, POOR, SHADOW, SWIPE, kinds_of, sightings
+- sightings: ASIDE, EMPTY, GATED, GOOD, SHADOW, SWIPE, claims_made, kinds_of, sightings
 - spellings: are_forms_of, with_one_spelling
 - steps: OF_FIRST_STEP, of_first_experts
 - validity: *

@@ -25,8 +25,8 @@ class Claims:
     nobody: Bools  # the name is a word such as "unknown", which a sensor gives to strangers
 
 
-def claims_of(policy: Policy, rows: Rows, window: Ints) -> Claims:
-    """`window` is that of each row. Claims count before gating.
+def claims_of(policy: Policy, rows: Rows) -> Claims:
+    """Claims count before gating.
 
     Where matchers score against the claim, one without it contradicts one that has it. A liveness
     expert need not know who is there, but if it names somebody it must be the same person.
@@ -38,14 +38,14 @@ def claims_of(policy: Policy, rows: Rows, window: Ints) -> Claims:
         return Claims(np.full(windows, _NONE), unclaimed, unclaimed, never, never)
 
     has_claim = rows.claim != _NONE
-    claim, conflict = _agreed(rows.claim, window, policy.claimers[rows.expert] & has_claim, windows)
+    claim, conflict = _agreed(rows, policy.claimers.take(rows.expert) & has_claim)
     if policy.task.claims_bind_matchers:
-        by_matchers = policy.fused[rows.expert] & (rows.scored | has_claim)
-        conflict |= _agreed(rows.claim, window, by_matchers, windows)[1]
+        by_matchers = policy.fused.take(rows.expert) & (rows.scored | has_claim)
+        conflict |= _agreed(rows, by_matchers)[1]
     named = claim
     if "liveness" in policy.roles:
         by_liveness = policy.has_role["liveness"].take(rows.expert) & has_claim
-        seen, seen_conflict = _agreed(rows.claim, window, by_liveness, windows)
+        seen, seen_conflict = _agreed(rows, by_liveness)
         conflict |= seen_conflict
         conflict |= (seen != _NONE) & (claim != _NONE) & (seen != claim)
         named = np.where(claim == _NONE, seen, claim)
@@ -56,9 +56,13 @@ def claims_of(policy: Policy, rows: Rows, window: Ints) -> Claims:
     return Claims(claim, rows.claims[claim], names, conflict, np.array(nobody, bool))
 
 
-def _agreed(codes: Ints, window: Ints, counted: Bools, windows: int) -> tuple[Ints, Bools]:
-    """The code of one counted row in each window, and whether any other differs from it."""
-    if not counted.all():
+def _agreed(rows: Rows, counted: Bools) -> tuple[Ints, Bools]:
+    """The claim of one counted row in each window, and whether any other differs from it."""
+    assert rows.claim is not None
+    codes = rows.claim
+    window = rows.window
+    windows = len(rows.sizes)
+    if np.count_nonzero(counted) < len(counted):
         codes = codes[counted]
         window = window[counted]
     chosen = np.full(windows, _NONE)

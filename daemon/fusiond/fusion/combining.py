@@ -36,7 +36,7 @@ def combine(policy: Policy, pooled: Pooled, look: int | None = None) -> Combined
         if policy.model:
             return _by_model(policy, policy.model, pooled, look)
         scores = _by_rule(policy, pooled)
-    if policy.on_vendor_threshold.any():
+    if np.count_nonzero(policy.on_vendor_threshold):
         _apply_vendor_thresholds(policy, pooled, scores)
     fusion = policy.fusion
     stay = fusion.threshold if fusion.stay_threshold is None else fusion.stay_threshold
@@ -96,12 +96,13 @@ def _by_rule(policy: Policy, pooled: Pooled) -> Floats:
     if posterior is None:
         posterior = np.array([1 - pooled.value, pooled.value]).transpose(1, 2, 0)
     matchers = policy.has_role["matcher"] & ~policy.on_vendor_threshold
-    if not matchers.any():
+    fused = np.count_nonzero(matchers)
+    if not fused:
         return np.full(posterior.shape[1:], np.nan)
 
     rule = RULES[policy.fusion.rule]
     # A slice takes no copy.
-    chosen = slice(None) if matchers.all() else matchers
+    chosen = slice(None) if fused == len(matchers) else matchers
     present = pooled.present[chosen]
     count = present.sum(0)[:, None]
     opinions = Opinions(

@@ -18,7 +18,7 @@ def favours(policy: Policy, rows: Rows, scores: Floats) -> Bools:
     if policy.task.needs_posteriors:
         return rows.strength > _good_probability(policy)
     bar = np.where(policy.raw | policy.calibrated, policy.neutral, _good_probability(policy))
-    return (scores - bar[rows.expert]) * policy.direction[rows.expert] > 0
+    return (scores - bar.take(rows.expert)) * policy.direction.take(rows.expert) > 0
 
 
 def _good_probability(policy: Policy) -> float:
@@ -26,7 +26,7 @@ def _good_probability(policy: Policy) -> float:
     if policy.model:
         return 0.5
     threshold = policy.fusion.threshold
-    is_alone = policy.has_role["matcher"].sum() == 1
+    is_alone = np.count_nonzero(policy.has_role["matcher"]) == 1
     return threshold if is_alone else min(threshold, (threshold + 0.5) / 2)
 
 

@@ -19,6 +19,10 @@ from fusiond.fusion.steps import in_two_steps, of_first_experts
 from fusiond.policy.rules import RULES, exceeds
 from fusiond.policy.schema import Policy
 
+# As plain numbers, since numpy takes microseconds to see what a member of an enum is.
+_BELOW = np.uint8(Reason.BELOW_THRESHOLD)
+_ABOVE = np.uint8(Reason.ABOVE_THRESHOLD)
+
 
 def judge(policy: Policy, rows: Rows, look: int | None = None) -> Verdicts:
     """Judge each window: finally, or at early look number `look`."""
@@ -38,14 +42,13 @@ def _in_one_step(policy: Policy, pooled: Pooled, look: int | None) -> Verdicts:
     rows = pooled.kept.rows
     count = pooled.kept.count
     present = pooled.present
-    claims = claims_of(policy, rows, pooled.window)
+    claims = claims_of(policy, rows)
     combined = combined_for(policy, pooled, claims, look)
     finding = combined.finding
 
     # From here on, each line that sets a reason overrides those above it.
     threshold = combined.threshold
-    reason: Ints = np.full(len(threshold), Reason.BELOW_THRESHOLD, np.uint8)
-    reason[exceeds(finding.measure, threshold)] = Reason.ABOVE_THRESHOLD
+    reason: Ints = np.where(exceeds(finding.measure, threshold), _ABOVE, _BELOW)
     may_stay = policy.task.overrule(reason, finding, claims.named)
     reason[claims.nobody] = Reason.UNKNOWN_PERSON
     reason[np.isnan(finding.score)] = Reason.NO_SUPPORT
@@ -60,14 +63,13 @@ def _in_one_step(policy: Policy, pooled: Pooled, look: int | None) -> Verdicts:
     # A look by margin may be skipped where it cannot accept, so nothing else may rest on it.
     by_margin = look is not None and policy.looks_by_margin
     reason[claims.conflict] = Reason.NO_SUPPORT if by_margin else Reason.CLAIM_CONFLICT
-    reason[holds_stale_rows(policy, rows, pooled.window)] = Reason.LATE
+    reason[holds_stale_rows(policy, rows)] = Reason.LATE
 
     # Sliding windows tell a change of person by the claim, so only that can keep one accepted.
     if policy.task.winner_is_person:
         may_stay &= claims.claim.astype(bool)
     holds = may_stay & exceeds(finding.measure, combined.stay_threshold)
     value = pooled.value_for(finding.winner) if combined.pooled is None else combined.pooled
-    pooled_count = np.where(present, count, 0)
     return Verdicts(
         reason=reason,
         claim=claims.claim,
@@ -76,12 +78,12 @@ def _in_one_step(policy: Policy, pooled: Pooled, look: int | None) -> Verdicts:
         llr=finding.llr,
         threshold=threshold,
         stay_threshold=combined.stay_threshold,
-        holds=holds & (reason == Reason.BELOW_THRESHOLD),
-        observations=pooled_count[~policy.has_role["shadow"]].sum(0),
+        holds=holds & (reason == _BELOW),
+        observations=(count * present)[~policy.has_role["shadow"]].sum(0),
         count=count.T,
         gated=pooled.gated.T,
         pooled=np.where(present, value, np.nan).T,
-        earliest_age=earliest_ages(rows, pooled.window),
+        earliest_age=earliest_ages(rows),
         person=finding.person,
     )
 
@@ -99,10 +101,10 @@ def combined_for(
 
 def _at_look(policy: Policy, pooled: Pooled, combined: Combined, reason: Ints) -> Ints:
     """Only a window with nothing else amiss is decided early. The others wait, as undecided."""
-    hopeless = (reason == Reason.BELOW_THRESHOLD) & (combined.llr < combined.reject_below)
-    early = np.full_like(reason, Reason.NO_SUPPORT)
+    hopeless = (reason == _BELOW) & (combined.llr < combined.reject_below)
+    early = np.full_like(reason, Reason.NO_SUPPORT.value)
     early[hopeless] = Reason.EARLY_REJECT
-    passed = reason == Reason.ABOVE_THRESHOLD
+    passed = reason == _ABOVE
     if policy.model is None and passed.any():
         passed &= has_margin(policy, pooled, combined)
     early[passed] = Reason.EARLY_ACCEPT

@@ -105,11 +105,9 @@ def _has_no_more_to_say(pooled: Pooled) -> Bools:
     """Experts by windows."""
     rows = pooled.kept.rows
     shape = pooled.kept.count.shape
-    is_done = np.zeros(shape, bool)
+    is_done = rows.ended(shape[0])
     if rows.time is not None:
         last: Ints = np.full(shape, rows.time.min(initial=0))
         np.maximum.at(last, (rows.expert, pooled.window), rows.captured)
-        is_done = last.max(0) - last >= _RARELY
-    if rows.end is not None:
-        is_done[rows.expert[rows.end], pooled.window[rows.end]] = True
+        is_done |= last.max(0) - last >= _RARELY
     return is_done

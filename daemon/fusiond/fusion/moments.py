@@ -30,9 +30,8 @@ def of_one_moment(policy: Policy, rows: Rows) -> Bools | None:
         return None
     if policy.window.kind == "sliding":
         captured = -captured
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
     evidence = _is_evidence(policy, rows)
-    step = 2 * window + policy.later[rows.expert]
+    step = 2 * rows.window + policy.later[rows.expert]
     first = np.full(2 * len(rows.sizes), np.inf)
     np.minimum.at(first, step[evidence], captured[evidence])
     within: Bools = ~evidence | (captured - first[step] <= policy.window.seconds)
@@ -48,7 +47,7 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools, good: Bools) -
     matcher's take. Of two steps, it vouches for the first.
     """
     windows = len(rows.sizes)
-    window = np.arange(windows).repeat(rows.sizes)
+    window = rows.window
     cell = (rows.expert, window)
     frames = believed & (policy.has_role["matcher"] & ~policy.later)[rows.expert]
     leader = leaders(rows)
@@ -72,10 +71,7 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools, good: Bools) -
         return near
 
     # Until it says `end`, what looks like a lone verdict may be the first of a stream.
-    has_ended = np.zeros(count.shape, bool)
-    if rows.end is not None:
-        has_ended[rows.expert[rows.end], window[rows.end]] = True
-    before = np.where(has_ended[cell], _BESIDE_A_TAKE, _BESIDE_A_FRAME)
+    before = np.where(rows.ended(len(policy.names))[cell], _BESIDE_A_TAKE, _BESIDE_A_FRAME)
     within = beside(frames & (count[cell] == most[window]), _BESIDE_A_FRAME, _BESIDE_A_FRAME)
     within |= (count[cell] == 1) & beside(frames, before, _BESIDE_A_TAKE)
     in_time: Bools = within | ~is_liveness
@@ -84,7 +80,7 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools, good: Bools) -
 
 def since_the_swipe(policy: Policy, rows: Rows) -> Bools:
     """A swipe that came late joins a window, whose earlier frames may be of a passer-by."""
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
+    window = rows.window
     captured = rows.captured
     swipes = policy.has_role["claim"][rows.expert] & (rows.claim is not None and rows.claim >= 0)
     swiped = np.full(len(rows.sizes), _FAR_OFF)
@@ -93,16 +89,16 @@ def since_the_swipe(policy: Policy, rows: Rows) -> Bools:
     return since
 
 
-def earliest_ages(rows: Rows, window: Ints) -> Floats:
+def earliest_ages(rows: Rows) -> Floats:
     """For each window, how long before its first row arrived any of its rows was captured."""
     ages = np.zeros(len(rows.sizes), np.float32)
     if rows.age is not None and rows.time is not None:
-        opened = rows.time[starts_of(rows.sizes)[window]]
-        np.maximum.at(ages, window, ((opened - rows.captured) / 1e6).astype(np.float32))
+        opened = rows.time[starts_of(rows.sizes)[rows.window]]
+        np.maximum.at(ages, rows.window, ((opened - rows.captured) / 1e6).astype(np.float32))
     return ages
 
 
-def holds_stale_rows(policy: Policy, rows: Rows, window: Ints) -> Bools:
+def holds_stale_rows(policy: Policy, rows: Rows) -> Bools:
     """For each window, whether it has evidence that was past `max_age_seconds` on arrival.
 
     The wire refuses such a row if it states its time. These are the ones that did not, and that
@@ -111,8 +107,8 @@ def holds_stale_rows(policy: Policy, rows: Rows, window: Ints) -> Bools:
     stale = np.zeros(len(rows.sizes), bool)
     if rows.age is not None:
         old = rows.age > policy.window.max_age_seconds
-        if old.any():
-            stale[window[old & _is_evidence(policy, rows)]] = True
+        if np.count_nonzero(old):
+            stale[rows.window[old & _is_evidence(policy, rows)]] = True
     return stale
 
 

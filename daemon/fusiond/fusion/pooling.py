@@ -38,11 +38,15 @@ class Pooled:
     """One value for each expert in each window."""
 
     kept: Kept
-    window: Ints  # of each row
     gated: Ints  # experts by windows, as are the next two
     present: Bools
     value: Floats  # a probability, a raw score, or on a model's scale a log-likelihood ratio
     posterior: Floats | None  # in identification: experts by windows by classes
+
+    @property
+    def window(self) -> Ints:
+        """Of each row."""
+        return self.kept.rows.window
 
     @property
     def evidence(self) -> Floats:
@@ -146,7 +150,7 @@ def _of_whoever_is_there(policy: Policy, rows: Rows, is_early: bool) -> Bools | 
 
 def _lead_in(policy: Policy, rows: Rows, good: Bools) -> Bools:
     """Each matcher's frames before its first good one, as of somebody walking up."""
-    cell = (rows.expert, np.arange(len(rows.sizes)).repeat(rows.sizes))
+    cell = (rows.expert, rows.window)
     place = np.arange(len(good))
     first_good = np.full((len(policy.names), len(rows.sizes)), len(good))
     np.minimum.at(first_good, cell, np.where(good, place, len(good)))
@@ -168,9 +172,8 @@ def pool(policy: Policy, rows: Rows, level: int = -1, *, by_margin: bool = False
     """Under a model, no more frames are pooled than it has at that level."""
     experts = len(policy.experts)
     windows = len(rows.sizes)
-    window = np.arange(windows).repeat(rows.sizes)
     cells = (np.arange(experts) * windows).take(rows.expert)
-    cells += window
+    cells += rows.window
 
     def tally(some: Ints) -> Ints:
         return np.bincount(some, minlength=experts * windows).reshape(experts, windows)
@@ -179,9 +182,13 @@ def pool(policy: Policy, rows: Rows, level: int = -1, *, by_margin: bool = False
     theirs = _of_whoever_is_there(policy, rows, by_margin)
     if theirs is not None:
         passed &= theirs
-    index = slice(None) if passed.all() else passed.nonzero()[0]
-    kept = Kept(rows, index, cells[index], tally(cells[index]))
-    gated = tally(cells[:0] if isinstance(index, slice) else cells[rows.scored & ~passed])
+    if np.count_nonzero(passed) == len(passed):
+        kept = Kept(rows, slice(None), cells, tally(cells))
+        gated: Ints = np.zeros(kept.count.shape, np.intp)
+    else:
+        index = passed.nonzero()[0]
+        kept = Kept(rows, index, cells[index], tally(cells[index]))
+        gated = tally(cells[rows.scored & ~passed])
     if model := policy.model:
         most = np.where(model.uses, model.frames[level], len(cells))
         kept = _at_most(kept, most, newest=policy.window.kind == "sliding")
@@ -195,7 +202,7 @@ def pool(policy: Policy, rows: Rows, level: int = -1, *, by_margin: bool = False
     if "claim" in policy.roles and rows.claim is not None:
         badge = policy.has_role["claim"]
         present[badge] = tally(cells[rows.claim >= 0])[badge] > 0
-    return Pooled(kept, window, gated, present, value, posterior)
+    return Pooled(kept, gated, present, value, posterior)
 
 
 def _at_most(kept: Kept, most: Ints, newest: bool) -> Kept:
@@ -212,7 +219,7 @@ def _at_most(kept: Kept, most: Ints, newest: bool) -> Kept:
 
 def pool_scores(policy: Policy, kept: Kept, scores: Floats) -> Floats:
     """A score for each kept row becomes a value for each cell, in the shape of `kept.count`."""
-    if (policy.direction > 0).all():
+    if not np.count_nonzero(policy.direction < 0):
         return _pool(policy, kept, scores)
     # A pool takes higher for more genuine, so distances go through it with their sign turned.
     turned = scores * policy.direction.take(kept.rows.expert[kept.index])

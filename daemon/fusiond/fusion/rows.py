@@ -1,6 +1,7 @@
 """The rows of many windows, in the policy's terms: what gets judged."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,7 @@ REPEATED = 4  # its visit has had its accept
 _BLANKS = {"score": np.nan, "gallery": np.nan, "age": np.nan, "claim": -1, "end": False}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Rows:
     """Windows end to end, each in arrival order. `sizes` has a row per window."""
 
@@ -43,7 +44,12 @@ class Rows:
             return np.full(len(codes), None, object)
         return self.claims[codes]
 
-    @property
+    @cached_property
+    def window(self) -> Ints:
+        """Of each row."""
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+    @cached_property
     def captured(self) -> Ints:
         """In microseconds. A row that states no age was captured as it arrived."""
         assert self.time is not None
@@ -52,6 +58,13 @@ class Rows:
     @property
     def scored(self) -> Bools:
         return ~np.isnan(self.score)
+
+    def ended(self, experts: int) -> Bools:
+        """Experts by windows: which have said `end`."""
+        ended = np.zeros((experts, len(self.sizes)), bool)
+        if self.end is not None:
+            ended[self.expert[self.end], self.window[self.end]] = True
+        return ended
 
     @property
     def strength(self) -> Floats:
@@ -63,7 +76,7 @@ class Rows:
 
 
 def capture_times(time: Ints, age: Floats | None) -> Ints:
-    return time if age is None else time - microseconds(np.where(age > 0, age, 0).astype(float))
+    return time if age is None else time - microseconds(np.fmax(age, 0, dtype=float))
 
 
 def has_fate(fates: Ints, bit: int) -> Bools:
@@ -132,6 +145,6 @@ def _lists(policy: Policy, batch: Batch, columns: Columns) -> Columns:
 def _within_range(policy: Policy, experts: Ints, scores: Floats) -> Floats:
     """Rounding can put a probability a hair outside 0 to 1, which validation lets pass."""
     outside = (scores < 0) | (scores > 1)
-    if not outside.any() or policy.raw.all():
+    if not np.count_nonzero(outside) or policy.raw.all():
         return scores
     return np.where(policy.raw.take(experts), scores, scores.clip(0, 1))

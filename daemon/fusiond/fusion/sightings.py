@@ -18,6 +18,7 @@ SWIPE = 3
 ASIDE = 4  # any other evidence, such as liveness
 SHADOW = 5
 EMPTY = 6  # it has no opinion, as when it only says `end`
+_BY_FAVOUR = np.array([POOR, GOOD], np.int8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,27 +33,35 @@ class Sightings:
 
 def kinds_of(policy: Policy, rows: Rows) -> Ints:
     believed, scores = gate_and_calibrate(policy, rows)
-    kind = np.where(believed, np.where(favours(policy, rows, scores), GOOD, POOR), GATED)
+    kind = _BY_FAVOUR.take(favours(policy, rows, scores))
+    kind[~believed] = GATED
     if policy.roles != {"matcher"}:
         kind[~policy.has_role["matcher"][rows.expert]] = ASIDE
     # Where everything is only being recorded, the shadows are all there is to go by.
     if "shadow" in policy.roles and len(policy.roles) > 1:
         kind[policy.has_role["shadow"][rows.expert]] = SHADOW
-    kind[~rows.scored] = EMPTY
+    kind[np.isnan(rows.score)] = EMPTY
     if "claim" in policy.roles and rows.claim is not None:
         kind[policy.has_role["claim"][rows.expert] & (rows.claim >= 0)] = SWIPE
     return kind
 
 
+def claims_made(policy: Policy, rows: Rows) -> Ints:
+    """Each row's claim, or -1. A shadow's does not count."""
+    if rows.claim is None:
+        return np.full(len(rows.expert), -1)
+    if "shadow" not in policy.roles:
+        return rows.claim
+    return np.where(policy.has_role["shadow"].take(rows.expert), -1, rows.claim)
+
+
 def sightings(policy: Policy, rows: Rows) -> Sightings:
-    is_shadow = policy.has_role["shadow"][rows.expert]
-    nobody = np.full(len(rows.expert), -1)
-    claim = nobody if rows.claim is None else np.where(is_shadow, -1, rows.claim)
+    claim = claims_made(policy, rows)
     if policy.task.needs_posteriors and rows.posterior is not None:
         leader = objects(list(policy.task.classes))[leaders(rows)]
     else:
         leader = rows.named(claim if rows.candidate is None else leaders(rows))
-    runner_up = nobody
+    runner_up = np.full(len(claim), -1)
     if rows.candidate is not None and rows.candidate.shape[1] > 1:
         runner_up = np.where(_second_passes(policy, rows), rows.candidate[:, 1], -1)
     return Sightings(kinds_of(policy, rows), rows.named(claim), leader, rows.named(runner_up))

@@ -50,7 +50,7 @@ def with_one_spelling(policy: Policy, rows: Rows) -> Rows:
     row, place, expert = row[order], place[order], expert[order]
 
     sent = codes[row, place]
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)[row]
+    window = rows.window[row]
     pair, spelling = _first_of_each(window * len(used) + person_of[sent], sent)
     source = 2 * expert + (place > 0)
     _, own_spelling = _first_of_each(pair * 2 * len(policy.names) + source, sent)

@@ -46,7 +46,7 @@ class Windows:
     def of(cls, run: Run) -> "Windows":
         label = run.windows.label
         visitors = Visitors.of(run.policy, run.table, run.windows)
-        claims = claims_of(run.policy, run.windows.rows, run.pooled.window)
+        claims = claims_of(run.policy, run.windows.rows)
         claim = claims.code
         if not run.policy.claimers.any() and run.windows.rows.claim is not None:
             claim = np.full(len(label), -1)

@@ -17,7 +17,7 @@ _PEOPLE_SHOWN = 5
 
 def arithmetic(policy: Policy, pooled: Pooled, look: int | None) -> dict[str, Any]:
     """`pooled` holds one window. NaN stands for a number that there is not."""
-    claims = claims_of(policy, pooled.kept.rows, pooled.window)
+    claims = claims_of(policy, pooled.kept.rows)
     combined = combined_for(policy, pooled, claims, look)
     assert combined.pooled is not None and combined.finding.person is not None
     found = {
