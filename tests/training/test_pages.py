@@ -1,44 +1,18 @@
 """The pages on training, followed as they are written."""
 
-import os
 import re
-import signal
-import subprocess
-import sys
-import tempfile
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from commands import ROOT
+from screen import new_screen
 
 GUIDE = (ROOT / "docs/score-files.md").read_text()
-_BREAK = "-- next block --"
 
 
 def steps_of(page, language):
     """Each block of code, with what the page shows that it prints."""
     return re.findall(rf"```{language}\n(.*?)```\s*(?:```text\n(.*?)```)?", page, re.DOTALL)
-
-
-def printed_by(blocks, folder):
-    """What each block prints, when all are typed into one shell."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    with subprocess.Popen(
-        ["bash", "-ec", f"echo '{_BREAK}'\n".join([*blocks, "kill %1; wait"])],
-        cwd=folder,
-        env=os.environ | {"PATH": path},
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as shell:
-        try:
-            assert shell.wait(120) == 0
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
-        return shell.stdout.read().split(f"{_BREAK}\n")[:-1]
 
 
 def percentages(line):
@@ -61,22 +35,19 @@ def test_the_guide_is_short():
 
 @pytest.mark.slow
 def test_the_guide_leads_from_score_files_to_a_served_model():
-    blocks, outputs = zip(*steps_of(GUIDE, "sh"), strict=True)
-    # Not in tmp_path, which can be too long for a socket.
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for shown, printed in zip(outputs, printed_by(blocks, folder), strict=True):
-            lines = iter(printed.splitlines())
+    with new_screen() as screen:
+        for commands, shown in steps_of(GUIDE, "sh"):
+            lines = iter(screen.type(commands).splitlines())
             for line in shown.splitlines():
-                assert any(shows(line, own) for own in lines), f"{line!r} is not in:\n{printed}"
+                assert any(shows(line, printed) for printed in lines), line
 
         def people_in(half):
-            trials = (folder / f"{half}-face.txt").read_text().splitlines()
+            trials = (screen.folder / f"{half}-face.txt").read_text().splitlines()
             return {person for trial in trials for person in trial.split()[:2]}
 
         assert len(people_in("train")) == len(people_in("test")) == 100
         assert not people_in("train") & people_in("test")
-        assert "<html" in (folder / "report.html").read_text()
+        assert "<html" in (screen.folder / "report.html").read_text()
 
 
 @pytest.mark.slow
