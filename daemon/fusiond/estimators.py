@@ -328,7 +328,9 @@ class TrainedFusion(_Fusing):
         """
         file = read_model(Path(path))
         policy = file.policy
-        assert policy.model
+        if policy.model is None:
+            raise InputError(f"{path} was trained on candidate lists, which no estimator takes")
+        factors = policy.model.factors
         roles = {name: expert.role for name, expert in policy.experts.items()}
         loaded = cls(
             combiner=policy.model.combiner,
@@ -337,7 +339,7 @@ class TrainedFusion(_Fusing):
             min_experts=policy.fusion.min_experts,
             liveness=tuple(name for name, role in roles.items() if role == "liveness"),
             genuine=genuine,
-            stolen_far=policy.model.factors.stolen_far if policy.model.factors else None,
+            stolen_far=factors.stolen_far if factors else DEFAULT_STOLEN_FAR,
             factors=factors_of(policy),
         )
         if policy.fusion.classes == VERIFICATION:

@@ -7,7 +7,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from commands import rows_from
+from fusiond.errors import InputError
 from fusiond.estimators import RuleFusion, TrainedFusion
+from fusiond.policy.model_file import ModelFile, write_model
+from galleries import Door, trained
 from populations import trials
 
 EXPERTS = ["face", "voice", "finger"]
@@ -139,3 +142,17 @@ def test_a_loaded_identification_model_keeps_its_classes(tmp_path):
     X = odds / odds.sum(2, keepdims=True)
     TrainedFusion("linear").fit(X, y).save(tmp_path / "m.json")
     assert TrainedFusion.load(tmp_path / "m.json").score(X, y) > 0.9
+
+
+def test_loading_a_search_model_is_refused_by_name(tmp_path):
+    policy = trained(Door.of(0, 30, noise=0.2).members(4))
+    write_model(ModelFile(policy, timed=False), tmp_path / "m.json")
+    with pytest.raises(InputError, match="candidate lists"):
+        TrainedFusion.load(tmp_path / "m.json")
+
+
+def test_a_loaded_model_that_had_no_use_for_a_guard_gets_one_when_refitted(tmp_path):
+    X, y = two_classes("genuine", "impostor")
+    TrainedFusion("linear", far=0.02).fit(X[:, :1], y).save(tmp_path / "m.json")
+    refitted = TrainedFusion.load(tmp_path / "m.json").fit(X, y)
+    assert refitted.policy_.model.guards
