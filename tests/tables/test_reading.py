@@ -119,6 +119,13 @@ def test_the_fields_formats_join_on_their_ids(saved):
     assert "no attempt in common" in refusal("eval", f"a={four}", f"b={five}")
 
 
+@pytest.mark.parametrize("place", range(3))
+def test_a_file_that_shares_no_attempt_is_named_wherever_it_stands(saved, place):
+    files = [saved(f"attempt,{name}\n1,0.9\n", f"{name}.csv") for name in ("face", "voice")]
+    files.insert(place, saved("attempt,finger\nx1,0.9\n", "odd.csv"))
+    assert "odd.csv and " in refusal("replay", *files)
+
+
 def test_ids_stay_text_in_a_spreadsheet_and_read_back(saved, tmp_path):
     table = saved("attempt,claim,face\n=cmd(),@x,0.9\n-5,+a,0.9\n")
     rows = rows_from("replay", table)

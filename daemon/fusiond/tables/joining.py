@@ -56,7 +56,7 @@ def _check_overlap(batches: list[Batch], titles: list[str]) -> None:
     """Files of different experts must share attempts, and files of one expert must not."""
     experts = [set(batch.expert.names) for batch in batches]
     attempts = [set(batch.attempt.names) for batch in batches]
-    linked = {0}
+    linked = set()
     for one, other in combinations(range(len(batches)), 2):
         same_experts = experts[one] & experts[other]
         overlap = not attempts[one].isdisjoint(attempts[other])
@@ -70,7 +70,7 @@ def _check_overlap(batches: list[Batch], titles: list[str]) -> None:
             linked |= {one, other}
     for place, title in enumerate(titles):
         if place not in linked:
-            raise InputError(f"{title} and {titles[0]} have no attempt in common")
+            raise InputError(f"{title} and {titles[place - 1]} have no attempt in common")
     every_expert = set.union(*experts)
     if len(every_expert) > 1 and all(len(own) == 1 for own in experts):
         shared = len(set.union(*attempts)) < sum(map(len, attempts))
