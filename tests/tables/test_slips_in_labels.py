@@ -139,3 +139,15 @@ def test_one_outlier_in_overlapping_windows_is_no_failure_code():
         lines.append(f"s{claim}-{subject},{second},u{claim},u{subject},{distance}")
     options = ["--far", 0.2, "--combiner", "likelihood_ratio", "--pool", "mean", "-o", "m.json"]
     assert "900" not in run("train", save("t.csv", lines), "-c", site, *options).stdout
+
+
+def test_a_double_is_named_though_all_visits_have_the_name_of_their_door():
+    door = sharp_door(0)
+    door.people[1] = door.people[0]
+    rows = long_rows(door.members(3))
+    at_door = [row | {"attempt": "door", "time": row["frame"]} for row in rows]
+    # People come back later, and not three times in a row.
+    for row in at_door:
+        row["time"] += 1000 * (row["frame"] // 2 % 3)
+    table = load_labelled(TableFiles([write_rows(Path("door.csv"), at_door)]), None)
+    assert "takes 'p0' for 'p1' again and again" in table.notes[0]

@@ -87,15 +87,18 @@ def _matches(lists: pl.DataFrame) -> list[tuple[int, int, bool, bool]]:
 
     Each has its first row, the rival, whether the match is clear, and whether it is a habit.
     """
+    # A door's name may be the attempt of all its visitors, so a visit also ends with the next one.
+    turn = pl.col("visitor").rle_id().over("attempt")
+    lists = lists.with_columns(visit=pl.struct("attempt", turn).rank("dense"))
     lists = lists.with_columns(
-        in_visit=pl.len().over("visitor", "attempt"),
+        in_visit=pl.len().over("visit"),
         in_all=pl.len().over("visitor"),
     ).filter(pl.col("rival") >= 0)
     deviation = _DEVIATION_PER_MAD * float(np.median(abs(lists["likeness"].to_numpy())))
 
-    def grouped(keys: list[str], total: str, visits: pl.Expr) -> pl.DataFrame:
+    def grouped(key: str, total: str, visits: pl.Expr) -> pl.DataFrame:
         chance = _DEVIATIONS * deviation / visits.sqrt()
-        found = lists.group_by(*keys, "rival", maintain_order=True).agg(
+        found = lists.group_by(key, "rival", maintain_order=True).agg(
             pl.col("row").first(),
             leads=2 * pl.len() > pl.col(total).first(),
             clear=pl.col("likeness").mean() > pl.max_horizontal(chance, 0.5),
@@ -103,8 +106,8 @@ def _matches(lists: pl.DataFrame) -> list[tuple[int, int, bool, bool]]:
         )
         return found.filter("leads").select("row", "rival", "clear", "habit")
 
-    habits = grouped(["visitor"], "in_all", pl.col("attempt").n_unique())
-    single = grouped(["visitor", "attempt"], "in_visit", pl.lit(1))
+    habits = grouped("visitor", "in_all", pl.col("visit").n_unique())
+    single = grouped("visit", "in_visit", pl.lit(1))
     return habits.rows() + single.filter("clear").rows()
 
 
