@@ -22,7 +22,8 @@ from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import ACCEPT
 from fusiond.config import Settings, with_defaults
 from fusiond.engine.offline import decide
-from fusiond.evaluation.labels import GENUINE, IMPOSTOR, row_labels
+from fusiond.evaluation.labels import row_labels
+from fusiond.evaluation.truth import GENUINE, IMPOSTOR
 from fusiond.policy.schema import Policy
 from fusiond.server.monitoring.drift import SPANS
 from fusiond.server.monitoring.experts import ExpertFigures

@@ -9,13 +9,13 @@ Public names, by module:
 - display: headlines, text_tables
 - evaluate: evaluate
 - grades: *
-- labels: ATTACK, GENUINE, IMPOSTOR, LABELS, Labelled, labelled, row_labels
+- labels: labelled
 - looks: at_each_look
 - measures: Costs
 - people: People
 - report: report
 - results: Errors, Figures, Questions
 - sessions: session_cells, sessions_of
-- truth: Labelled, one_spelling_each
+- truth: ATTACK, GENUINE, IMPOSTOR, LABELS, Labelled, one_spelling_each, verification_labels
 - visitors: Visitors, with_directions
 """

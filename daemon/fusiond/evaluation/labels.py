@@ -7,30 +7,9 @@ from fusiond.columns.batch import Coded
 from fusiond.engine.offline import final_decisions, rows_at, rows_behind
 from fusiond.errors import InputError
 from fusiond.evaluation.tasks import evaluator_for
-from fusiond.evaluation.truth import (
-    ATTACK,
-    GENUINE,
-    IMPOSTOR,
-    LABELS,
-    UNKNOWN,
-    Labelled,
-    one_spelling_each,
-    people_columns,
-    unanimous,
-)
+from fusiond.evaluation.truth import Labelled, one_spelling_each, people_columns, unanimous
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
-
-__all__ = [
-    "ATTACK",
-    "GENUINE",
-    "IMPOSTOR",
-    "LABELS",
-    "UNKNOWN",
-    "Labelled",
-    "labelled",
-    "row_labels",
-]
 
 
 def row_labels(table: Table, policy: Policy) -> Ints:

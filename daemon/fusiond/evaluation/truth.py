@@ -169,6 +169,7 @@ def class_labels(table: Table, classes: tuple[str, ...]) -> Ints:
 def meant(
     table: Table, words: Coded, meanings: Sequence[int | None], choices: tuple[str, ...]
 ) -> Ints:
+    """Each row's label, given one for each of the words. A word that has none is an error."""
     for code, (word, meaning) in enumerate(zip(words.names, meanings, strict=True)):
         if meaning is None and (words.codes == code).any():
             fact = "label" if "label" in table.facts else "subject"

@@ -14,6 +14,7 @@ from fusiond.columns.arrays import Bools, Ints
 from fusiond.columns.batch import Coded
 from fusiond.errors import InputError
 from fusiond.evaluation.measures import lean
+from fusiond.evaluation.people import People
 from fusiond.evaluation.truth import (
     GENUINE,
     IMPOSTOR,
@@ -125,6 +126,11 @@ class Visitors:
         """Enrolled, and known by name."""
         members: Bools = self.enrolled & (self.subject >= 0)
         return members
+
+    @property
+    def people(self) -> People:
+        """For intervals. Errors cluster by who came, and by visit."""
+        return People(self.person, self.person, self.visit)
 
     def struck(self, policy: Policy, rows: Rows) -> Rows:
         """The rows as they would be if each window's visitor were not enrolled, with no claims."""

@@ -5,18 +5,15 @@ factor, the evidence without it must pass a looser threshold of its own, which i
 """
 
 from collections.abc import Collection, Iterable
-from typing import Annotated
 
-from msgspec import Meta
-
-from fusiond.policy.strict import Section, require
+from fusiond.policy.strict import Section, Share, require
 
 
 class Factors(Section, frozen=True):
     """Which matchers measure one trait, and the ceiling for somebody who has one of a member's."""
 
     matchers: tuple[tuple[str, ...], ...]
-    stolen_far: Annotated[float, Meta(gt=0, lt=1)] | None = None  # None if there are no guards
+    stolen_far: Share | None = None  # None if there are no guards
 
     def check(self, matchers: Iterable[str]) -> None:
         named = sorted(name for factor in self.matchers for name in factor)

@@ -6,12 +6,9 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from fusiond.limits import MAX_WINDOW_SECONDS
-from fusiond.policy.strict import Section
+from fusiond.policy.strict import Count, Seconds, Section
 
 DEFAULT_GROWTH = 2.0
-
-_Seconds = Annotated[float, Meta(ge=0.001, le=MAX_WINDOW_SECONDS)]
 
 
 class Lockout(Section, frozen=True):
@@ -21,10 +18,10 @@ class Lockout(Section, frozen=True):
     a wait that does not grow, and no count for doors, so that its history replays as it ran.
     """
 
-    failures: Annotated[int, Meta(ge=1, le=1_000_000)] = 5
-    seconds: _Seconds = 30.0
+    failures: Count = 5
+    seconds: Seconds = 30.0
     growth: Annotated[float, Meta(ge=1, le=100)] | None = None
-    longest_seconds: _Seconds = 3_600.0
+    longest_seconds: Seconds = 3_600.0
     doors: bool | None = None
     enabled: bool = True
 

@@ -25,11 +25,10 @@ from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.policy.combiners import UNBOUNDED, Finite, Form, Vector
 from fusiond.policy.factors import Factors
 from fusiond.policy.profile import Profile
-from fusiond.policy.strict import Section, require
+from fusiond.policy.strict import Section, Share, require
 
 _Place = Annotated[int, Meta(ge=0)]  # of an expert in the policy
-_Count = Annotated[int, Meta(ge=0, le=1_000_000)]
-_Share = Annotated[float, Meta(gt=0, lt=1)]
+_Frames = Annotated[int, Meta(ge=0, le=1_000_000)]
 
 
 def _ascends(values: Sequence[float]) -> bool:
@@ -109,7 +108,7 @@ class Liveness(Section, frozen=True):
 
     experts: tuple[_Place, ...]
     form: Form
-    attack_share: _Share
+    attack_share: Share
 
 
 class Look(Section, frozen=True):
@@ -150,13 +149,13 @@ class Model(Section, frozen=True, dict=True):
     combiner: str
     scales: dict[str, Scale]
     # Levels by experts, rising to the most frames that are pooled. 0: not one of the model's.
-    levels: Annotated[tuple[tuple[_Count, ...], ...], Meta(min_length=1, max_length=32)]
+    levels: Annotated[tuple[tuple[_Frames, ...], ...], Meta(min_length=1, max_length=32)]
     stages: tuple[Stage, ...] = ()
     liveness: Liveness | None = None
     looks: tuple[Look, ...] = ()
     profiles: dict[str, Profile] = field(default_factory=dict)
-    far: _Share | None = None
-    confidence: _Share = 0.95
+    far: Share | None = None
+    confidence: Share = 0.95
     factors: Factors | None = None
     guards: tuple[Stage, ...] = ()
     first: FirstStep | None = None
@@ -178,9 +177,7 @@ class Model(Section, frozen=True, dict=True):
             require(sizes <= {0, len(self.levels)}, "a stage needs a threshold for each level")
         at = [look.level for look in self.looks]
         require(_ascends([*at, len(self.levels)]), "looks out of order")
-        verifies = self.liveness or self.scales or at or self.factors or self.first
         require(not (at and self.first), "a model of two steps has no looks")
-        require(k == 1 or not verifies, "not an identification model")
 
     @cached_property
     def of_guards(self) -> "Model":

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -19,14 +19,13 @@ from fusiond.policy.model import Model
 from fusiond.policy.pools import POOLS
 from fusiond.policy.rules import RULES
 from fusiond.policy.search_model import SearchModel
-from fusiond.policy.strict import Section, require
+from fusiond.policy.strict import Count, Seconds, Section, Share, require
 from fusiond.policy.tasks import VERIFICATION, Identification, Search, Task, Verification
 
 Role = Literal["matcher", "liveness", "shadow", "shared", "claim"]
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
-_Seconds = Annotated[float, Meta(ge=0.001, le=limits.MAX_WINDOW_SECONDS)]
-_Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+_Score = Annotated[float, Meta(ge=-limits.MAX_MAGNITUDE, le=limits.MAX_MAGNITUDE)]
 
 
 def _require_pool(pool: str) -> None:
@@ -40,13 +39,11 @@ class Expert(Section, frozen=True):
     input: Literal["probability", "similarity", "distance"] = "probability"
     weight: Annotated[float, Meta(ge=-1e6, le=1e6)] | None = None
     required: bool = False
-    min_count: _Count = 1
+    min_count: Count = 1
     min_density: _Fraction | None = None
     min_quality: Annotated[float, Meta(ge=0, le=limits.MAX_MAGNITUDE)] | None = None
     pool: str | None = None
-    threshold: Annotated[float, Meta(ge=-limits.MAX_MAGNITUDE, le=limits.MAX_MAGNITUDE)] | None = (
-        None
-    )
+    threshold: _Score | None = None
     version: str | None = None
 
     def __post_init__(self) -> None:
@@ -76,17 +73,17 @@ class Window(Section, frozen=True):
     """The `[window]` section."""
 
     kind: Literal["attempt", "sliding"] = "attempt"
-    seconds: _Seconds = 3.0
-    hop_seconds: _Seconds | None = None
+    seconds: Seconds = 3.0
+    hop_seconds: Seconds | None = None
     cooldown_seconds: Annotated[float, Meta(ge=0, le=limits.MAX_WINDOW_SECONDS)] = 1.0
-    max_age_seconds: _Seconds = 5.0
+    max_age_seconds: Seconds = 5.0
     changes_only: bool = False
-    max_observations: _Count = 10_000
+    max_observations: Count = 10_000
     # The loader makes None true. In a stored policy it is false, so history replays as it ran.
     visits: bool | None = None
     # With None only a model's own looks are taken. For a search, the loader makes it true.
     early: bool | None = None
-    step_up_seconds: _Seconds = 120.0
+    step_up_seconds: Seconds = 120.0
 
     @property
     def can_step_up(self) -> bool:
@@ -115,11 +112,11 @@ class Fusion(Section, frozen=True):
     pool: str = "mean"
     threshold: _Fraction = 0.5
     stay_threshold: _Fraction | None = None
-    min_experts: _Count | None = None
+    min_experts: Count | None = None
     classes: Annotated[tuple[str, ...], Meta(min_length=2, max_length=limits.MAX_CLASSES)] = (
         VERIFICATION
     )
-    expert_priors: tuple[Annotated[float, Meta(gt=0, lt=1)], ...] | None = None
+    expert_priors: tuple[Share, ...] | None = None
     nobody: tuple[str, ...] = ()
     task: Literal["search"] | None = None  # the other two follow from `classes`
 
@@ -172,10 +169,10 @@ class Policy(Section, frozen=True, dict=True):
         if self.search_model:
             self._check_search_model(self.search_model)
         if self.trained and self.trained.factors:
-            self.trained.factors.check(n for n, e in self.experts.items() if e.role == "matcher")
+            self.trained.factors.check(self.matchers)
         for place, name in enumerate(self.names):
             self._check_expert(place, name)
-        matchers = int(self.has_role["matcher"].sum())
+        matchers = len(self.matchers)
         require(
             (self.fusion.min_experts or 0) <= matchers,
             f"fusion.min_experts is {self.fusion.min_experts}, but there are {matchers} matchers",
@@ -202,6 +199,8 @@ class Policy(Section, frozen=True, dict=True):
             not (sliding and self.lockout and self.lockout.enabled),
             'lockout needs window.kind = "attempt"',
         )
+        has_looks = self.trained and self.trained.looks
+        require(not (sliding and has_looks), "a sliding window has no looks")
 
     def _check_expert(self, place: int, name: str) -> None:
         expert = self.experts[name]
@@ -243,13 +242,10 @@ class Policy(Section, frozen=True, dict=True):
             not model.first or (self.window.can_step_up and self.later.any()),
             "a model of two steps needs attempt windows with visits, and a matcher for each step",
         )
-        require(self.window.kind == "attempt" or not model.looks, "a sliding window has no looks")
 
     def _check_search_model(self, model: SearchModel) -> None:
         require(self.task.needs_lists, 'a model of candidate lists needs fusion.task = "search"')
-        matchers = {name for name, expert in self.experts.items() if expert.role == "matcher"}
-        require(matchers == set(model.scales), "the matchers are not those of the model")
-        require(self.window.kind == "attempt" or not model.looks, "a sliding window has no looks")
+        require(set(self.matchers) == set(model.scales), "the matchers are not those of the model")
 
     def with_shadows(self, experts: dict[str, Expert]) -> "Policy":
         """Those that it lacks become shadows, so that their rows are taken and not fused."""
@@ -280,13 +276,17 @@ class Policy(Section, frozen=True, dict=True):
     @cached_property
     def has_role(self) -> dict[Role, Bools]:
         """For each role, a mask over the experts."""
-        roles: tuple[Role, ...] = ("matcher", "liveness", "shadow", "shared", "claim")
-        return {r: np.array([e.role == r for e in self.experts.values()]) for r in roles}
+        return {r: np.array([e.role == r for e in self.experts.values()]) for r in get_args(Role)}
 
     @cached_property
     def roles(self) -> frozenset[Role]:
         """Those that some expert has."""
         return frozenset(role for role, experts in self.has_role.items() if experts.any())
+
+    @cached_property
+    def matchers(self) -> tuple[str, ...]:
+        """Their names."""
+        return tuple(name for name, expert in self.experts.items() if expert.role == "matcher")
 
     @cached_property
     def fused(self) -> Bools:
@@ -421,7 +421,7 @@ class Policy(Section, frozen=True, dict=True):
 
     @cached_property
     def min_experts(self) -> int:
-        return self.fusion.min_experts or max(1, int(self.has_role["matcher"].sum()))
+        return self.fusion.min_experts or max(1, len(self.matchers))
 
     @cached_property
     def pools(self) -> tuple[str, ...]:

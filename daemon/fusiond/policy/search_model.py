@@ -9,6 +9,11 @@
 5. With `Factors`, the gain without each one must pass a `Guard`.
 
 Scores here always rise with likeness, so a distance has its sign turned first.
+
+What else was tried: scores alone let a quarter of strangers in once conditions improved, and leads
+alone missed more members. One regression over all matchers missed no fewer, and doubled the rate in
+good conditions. The best rival, the rank and the spread added nothing. An offset for each member
+helped keystrokes, hurt faces and voices, and would put names in the model.
 """
 
 from functools import cached_property
@@ -24,11 +29,10 @@ from fusiond.policy.combiners import UNBOUNDED, Finite
 from fusiond.policy.factors import Factors
 from fusiond.policy.profile import Profile
 from fusiond.policy.stretch import Stretch
-from fusiond.policy.strict import Section, require
+from fusiond.policy.strict import Count, Section, Share, require
 from fusiond_client.wire import MAX_CANDIDATES, MAX_GALLERY
 
-_Frames = Annotated[int, Meta(ge=1, le=1_000_000)]
-_Share = Annotated[float, Meta(gt=0, lt=1)]
+_NotNegative = Annotated[float, Meta(ge=0, le=UNBOUNDED)]
 
 
 def first_places(scores: Floats, places: int) -> Floats:
@@ -91,12 +95,10 @@ class ListScale(Section, frozen=True):
     usual: Finite
     high: Finite
     highest: Finite  # a list with a score above this is not believed
-    few_frames: _Frames  # in a window; fewer were rare in training
-    many_frames: _Frames  # from here on they are trusted in full
+    few_frames: Count  # in a window; fewer were rare in training
+    many_frames: Count  # from here on they are trusted in full
     lowest: Finite = -UNBOUNDED  # a score under this is no comparison, as with a stale template
-    spread: Annotated[float, Meta(ge=0, le=UNBOUNDED)] = (
-        0.0  # of a stranger's scores over a gallery
-    )
+    spread: _NotNegative = 0.0  # of a stranger's scores over a gallery
     # Its thresholds hold however far every score rises. For that, `high` is no more than `usual`,
     # and a list of one, which cannot show a rise, is gated.
     rise_proof: bool = False
@@ -225,8 +227,8 @@ class Limits(Section, frozen=True):
 class Look(Section, frozen=True):
     """An early look. It judges all the lists so far, once each matcher has so many."""
 
-    frames: dict[str, _Frames]
-    margin: Annotated[float, Meta(ge=0, le=UNBOUNDED)]  # on top of the threshold
+    frames: dict[str, Count]
+    margin: _NotNegative  # on top of the threshold
 
 
 class SearchModel(Section, frozen=True, dict=True):
@@ -234,8 +236,8 @@ class SearchModel(Section, frozen=True, dict=True):
 
     scales: dict[str, ListScale]
     limits: tuple[Limits, ...]
-    far: _Share
-    confidence: _Share
+    far: Share
+    confidence: Share
     looks: tuple[Look, ...] = ()
     profiles: dict[str, Profile] = field(default_factory=dict)
     factors: Factors | None = None
@@ -259,11 +261,16 @@ class SearchModel(Section, frozen=True, dict=True):
         is_quickest = np.arange(len(names)) == frames.sum(0).argmax()
         return np.where(needed | is_quickest, frames, 0)
 
+    @property
+    def plain_limits(self) -> list[Limits]:
+        """For windows like those in training: one for each set of matchers."""
+        return [limits for limits in self.limits if not limits.cautious and not limits.brief]
+
     @cached_property
     def largest_gallery(self) -> int:
         """Up to this size, every set of matchers that can search does. 0 if none can."""
-        plain = [limits for limits in self.limits if not limits.cautious and not limits.brief]
-        return min((limits.search[-1].gallery for limits in plain if limits.search), default=0)
+        ladders = (limits.search for limits in self.plain_limits if limits.search)
+        return min((ladder[-1].gallery for ladder in ladders), default=0)
 
     def limits_for(self, present: set[str]) -> list[Limits]:
         """Those of these matchers, or else of the smallest set that holds them all.

@@ -7,7 +7,7 @@ def factors_of(policy: Policy) -> tuple[tuple[str, ...], ...]:
     """Unless a model says otherwise, each matcher measures a trait of its own."""
     if policy.trained and policy.trained.factors:
         return policy.trained.factors.matchers
-    return tuple((name,) for name, expert in policy.experts.items() if expert.role == "matcher")
+    return tuple((name,) for name in policy.matchers)
 
 
 def weaknesses(policy: Policy) -> list[str]:

@@ -45,7 +45,8 @@ FEWEST_PEOPLE = 3  # two say nothing useful about how much people differ
 _FEW_IMITATORS = 100
 FEW_PEOPLE = 20
 
-SAMPLES = 2  # the people in training, and those to come
+_ANY_RATE = 1e-6
+_SAMPLES = 2  # the people in training, and those to come
 _UNSEEN = 1  # the window whose score is the threshold
 _UPPER_TAIL = 0.9  # the quantile from which the slope of the scores is measured
 _MOST_ALIKE = 0.95  # of the variance
@@ -55,6 +56,11 @@ _GRID = (np.arange(200) + 0.5) / 200  # evenly spaced quantiles, in place of ran
 def attempts_needed(far: float, confidence: float) -> int:
     """With fewer, even no errors at all would not show the rate. At 95% this is 3 / far."""
     return math.ceil(round(-math.log(1 - confidence), 2) / far - 1e-6)
+
+
+def lowest_rate(attempts: float, confidence: float) -> float:
+    """The reverse: under this rate, so many attempts are too few."""
+    return attempts_needed(_ANY_RATE, confidence) * _ANY_RATE / attempts
 
 
 def ceiling(
@@ -115,7 +121,7 @@ def _bound_by_count(scores: Floats, people: People, far: float, confidence: floa
         """Whether a new sample could pass the budget, if this many of these were accepted."""
         errors = np.zeros(len(scores), bool)
         errors[top[:count]] = True
-        spread = SAMPLES * people.windows_per_trial(errors, confidence)
+        spread = _SAMPLES * people.windows_per_trial(errors, confidence)
         return (math.sqrt(count + _UNSEEN) + z * math.sqrt(spread) / 2) ** 2 > budget
 
     allowed = bisect_left(range(1, most + 1), True, key=is_over)

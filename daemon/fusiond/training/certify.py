@@ -21,7 +21,7 @@ from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import Decisions, Reason
 from fusiond.engine.offline import decide
-from fusiond.evaluation.labels import Labelled
+from fusiond.evaluation.truth import Labelled
 from fusiond.policy.model import FirstStep, Look, Model
 from fusiond.policy.rules import TIE
 from fusiond.policy.schema import Policy

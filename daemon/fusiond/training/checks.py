@@ -8,10 +8,10 @@ import numpy as np
 from fusiond.columns.arrays import Bools
 from fusiond.columns.decisions import Reason
 from fusiond.errors import InputError
-from fusiond.evaluation.labels import Labelled
 from fusiond.evaluation.people import People
+from fusiond.evaluation.truth import Labelled
 from fusiond.policy.schema import Policy
-from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed
+from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed, lowest_rate
 
 FEWEST_ATTEMPTS = 8  # of each label
 LEAST_ACCEPTED = 0.05  # of the windows that should be
@@ -37,6 +37,13 @@ def check_several_classes(windows: Labelled, names: Sequence[str]) -> None:
         raise InputError(f"the table has one class only: every label is {names[found[0]]}")
 
 
+def advised_rate(attempts: float, confidence: float) -> float:
+    """The lowest that they can show, rounded up to two figures so that it works as printed."""
+    lowest = lowest_rate(attempts, confidence)
+    step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
+    return math.ceil(lowest / step - 1e-9) * step
+
+
 def check_rate_is_supported(
     far: float, confidence: float, attempts: int, kind: str, hint: str = ""
 ) -> None:
@@ -44,10 +51,7 @@ def check_rate_is_supported(
     needed = attempts_needed(far, confidence)
     if attempts >= needed:
         return
-    lowest = attempts_needed(1e-6, confidence) * 1e-6 / attempts
-    # Rounded up to two figures, so that the advice works as it is printed.
-    step = 10 ** (math.floor(math.log10(lowest)) - 1)
-    lowest = math.ceil(lowest / step - 1e-9) * step
+    lowest = advised_rate(attempts, confidence)
     raise InputError(
         f"a FAR of {far:g} needs {needed:,} {kind} attempts, and the table has "
         f"{attempts:,}: the lowest it supports is --far {lowest:.2g}{hint}"

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import logit
 
 from fusiond.columns.arrays import Bools, Floats, Ints
-from fusiond.evaluation.labels import GENUINE
+from fusiond.evaluation.truth import GENUINE
 from fusiond.policy.model import Look
 from fusiond.policy.rules import exceeds
 from fusiond.training.fitted import Fitted

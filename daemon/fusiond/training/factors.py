@@ -13,10 +13,10 @@ from fusiond.training.starting_policy import spelled_as_in
 
 def factors_asked_for(policy: Policy, options: Options) -> Factors | None:
     """None for a single matcher."""
-    matchers = [name for name, expert in policy.experts.items() if expert.role == "matcher"]
+    matchers = policy.matchers
     factor_of: dict[str, tuple[str, ...]] = {}
     for typed in options.factors:
-        factor = tuple(dict.fromkeys(spelled_as_in(list(policy.names), name) for name in typed))
+        factor = tuple(dict.fromkeys(spelled_as_in(policy.names, name) for name in typed))
         for name in factor:
             if name not in matchers:
                 raise InputError(f"--factor is for matchers, and {name} is not one")

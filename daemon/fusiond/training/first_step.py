@@ -13,7 +13,7 @@ import numpy as np
 from fusiond.columns.arrays import Ints
 from fusiond.columns.decisions import Reason
 from fusiond.errors import InputError
-from fusiond.evaluation.labels import GENUINE
+from fusiond.evaluation.truth import GENUINE
 from fusiond.policy.factors import Factors
 from fusiond.policy.rules import exceeds
 from fusiond.policy.schema import Policy
@@ -32,7 +32,7 @@ _OFFSETS = np.array([-1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4, 6, 10])  # from that bet
 
 def first_experts(policy: Policy, options: Options) -> ExpertSet:
     """The matchers that `--first` names."""
-    named = {spelled_as_in(list(policy.names), name) for name in options.first}
+    named = {spelled_as_in(policy.names, name) for name in options.first}
     if not named:
         return ()
     if options.early or not policy.window.can_step_up:

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fusiond.columns.arrays import Bools, Floats, Ints
-from fusiond.evaluation.labels import ATTACK, IMPOSTOR
+from fusiond.evaluation.truth import ATTACK, IMPOSTOR
 from fusiond.policy.model import Liveness, Model, Stage
 from fusiond.policy.schema import Policy
 from fusiond.training.combiners import COMBINERS, likelihood_ratio

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.config import Settings
-from fusiond.evaluation.labels import ATTACK, GENUINE, IMPOSTOR, Labelled
+from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR, Labelled
 from fusiond.policy.model import Scale
 from fusiond.policy.schema import Policy
 from fusiond.training.starting_policy import FLAT, states_input

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fusiond.columns.arrays import Floats, Ints
-from fusiond.evaluation.labels import IMPOSTOR
+from fusiond.evaluation.truth import IMPOSTOR
 from fusiond.policy.factors import Factors
 from fusiond.policy.model import Look, Stage
 from fusiond.policy.schema import Policy

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from scipy.stats import binom
 
 from fusiond.columns.arrays import Floats, Ints
-from fusiond.evaluation.labels import IMPOSTOR, Labelled
+from fusiond.evaluation.truth import IMPOSTOR, Labelled
 from fusiond.fusion.pooling import gate_and_calibrate
 from fusiond.fusion.search.lists import Lists
 from fusiond.policy.factors import Factors

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fusiond.columns.arrays import Bools, Ints
-from fusiond.evaluation.labels import Labelled
+from fusiond.evaluation.truth import Labelled
 from fusiond.fusion.pooling import pool
 from fusiond.policy.schema import Policy
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.policy.combiners import log_posteriors
 
 _MOST_OF_A_CLASS = 20_000
+_TINY = 1e-15
 
 # From the weights and then the bias, to the loss and its gradient.
 _Loss = Callable[[Floats], tuple[float, Floats]]
@@ -26,6 +27,12 @@ def thinned(labels: Ints | Bools, most: int = _MOST_OF_A_CLASS) -> Ints:
     """Which rows to fit on. Past this many of a class, more would add time and little else."""
     chance = most / np.bincount(labels)[labels.astype(np.intp)]
     return (np.random.default_rng(0).random(len(labels)) < chance).nonzero()[0]
+
+
+def log_odds(probabilities: Floats) -> Floats:
+    """Finite even for 0 and 1."""
+    odds: Floats = logit(probabilities.clip(_TINY, 1 - _TINY))
+    return odds
 
 
 def losses(logits: Floats, labels: Ints | Bools) -> Floats:

@@ -4,17 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.special import logit
 
 from fusiond.columns.arrays import Bools, Floats
 from fusiond.policy.model import Scale
-from fusiond.training.logistic import balanced, fit_rising, losses, thinned
+from fusiond.training.logistic import balanced, fit_rising, log_odds, losses, thinned
 
 _RIDGE = 1e-4
 _TAIL = 0.002  # beyond these quantiles, a score gains or loses nothing more
 _LEAST_RISE = 0.01  # of a piece: on a flat one, no threshold could tell good scores from better
 _CLEARLY_BETTER = 0.98  # of the loss
-_TINY = 1e-15
 
 _QUALITY_KNOTS = (0.02, 0.33, 0.67, 0.98)  # quantiles
 _MOSTLY_GIVEN = 0.95  # of the rows must have a quality
@@ -37,13 +35,13 @@ def calibrated(scores: Floats, genuine: Bools, attempts: int) -> tuple[Floats, F
 
     # Probabilities crowd against 0 and 1, and may be straighter as log odds.
     if scores.min() >= 0 and scores.max() <= 1:
-        bends = np.unique(_log_odds(knots))
+        bends = np.unique(log_odds(knots))
         if len(bends) > 1:
-            at_bends, loss_as_odds = _rising_curve(_log_odds(scores), genuine, bends)
+            at_bends, loss_as_odds = _rising_curve(log_odds(scores), genuine, bends)
             if loss_as_odds < loss * _CLEARLY_BETTER:
                 # A scale is straight in the scores themselves, so this needs many more points.
                 points = np.union1d(knots, _quantiles(scores, genuine, 64))
-                ratios = np.interp(_log_odds(points), bends, at_bends)
+                ratios = np.interp(log_odds(points), bends, at_bends)
                 return points, np.maximum.accumulate(ratios)
     return knots, ratios
 
@@ -83,11 +81,6 @@ def with_quality_gains(
     gains = rises.cumsum()
     gains = np.maximum(gains, _LEAST_GAIN * gains[-1])
     return replace(scale, qualities=tuple(knots.tolist()), gains=tuple(gains.tolist()))
-
-
-def _log_odds(probabilities: Floats) -> Floats:
-    odds: Floats = logit(probabilities.clip(_TINY, 1 - _TINY))
-    return odds
 
 
 def _quantiles(scores: Floats, genuine: Bools, pieces: int) -> Floats:

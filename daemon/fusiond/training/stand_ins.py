@@ -14,7 +14,8 @@ import numpy as np
 from fusiond.columns.arrays import Bools, Ints, starts_of
 from fusiond.columns.batch import Coded
 from fusiond.engine.offline import rows_behind
-from fusiond.evaluation.labels import ATTACK, GENUINE, IMPOSTOR, LABELS, Labelled, labelled
+from fusiond.evaluation.labels import labelled
+from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR, LABELS, Labelled
 from fusiond.fusion.pooling import gate_and_calibrate
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table

@@ -1,5 +1,7 @@
 """The policy that training starts from, and the file that it ends in."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -118,7 +120,7 @@ def roles_asked_for(names: list[str], options: Options) -> dict[str, Role]:
     return {spelled_as_in(names, name): role for name, role in asked.items()}
 
 
-def spelled_as_in(names: list[str], typed: str) -> str:
+def spelled_as_in(names: Sequence[str], typed: str) -> str:
     """The expert whom an option means."""
     for name in names:
         if name.lower() == typed.lower():

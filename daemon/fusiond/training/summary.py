@@ -10,9 +10,7 @@ from fusiond.policy.schema import Policy
 from fusiond.terminal import number, percent, table, text
 from fusiond.training.fitted import Fitted
 from fusiond.training.selection import Selection
-from fusiond.training.trained import Listing, Trained
-
-_SETS_SHOWN = 16
+from fusiond.training.trained import SETS_SHOWN, Listing, Trained
 
 # For a stage and its threshold: whether each held-out window at full length is an error.
 Errors = Callable[[Fitted, float], Bools]
@@ -35,7 +33,7 @@ def listings(
 
 def common_notes(selection: Selection) -> list[str]:
     notes = []
-    unshown = len(selection.fits) - _SETS_SHOWN
+    unshown = len(selection.fits) - SETS_SHOWN
     if unshown > 0:
         notes.append(f"{unshown} more sets of experts have thresholds too.")
     unlabelled = int((~selection.fits[0].data.known).sum())
@@ -78,7 +76,7 @@ def _trials(selection: Selection) -> Listing:
 def _stages(policy: Policy, fits: list[Fitted], error_name: str, errors: Errors) -> Listing:
     assert policy.model
     rows = []
-    for fitted, stage in zip(fits[:_SETS_SHOWN], policy.model.stages, strict=False):
+    for fitted, stage in zip(fits[:SETS_SHOWN], policy.model.stages, strict=False):
         names = ", ".join(policy.names[expert] for expert in fitted.experts)
         threshold = stage.thresholds[-1]
         error = "too little data"

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fusiond.columns.arrays import Bools, Floats, Ints
-from fusiond.evaluation.labels import ATTACK, GENUINE, IMPOSTOR
+from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR
 from fusiond.policy.model import Look
 from fusiond.policy.rules import exceeds
 from fusiond.training.ceiling import ceiling

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from fusiond.policy.model_file import ModelFile
 
+SETS_SHOWN = 16  # of experts, in a listing of thresholds
+
 
 @dataclass(frozen=True)
 class Listing:

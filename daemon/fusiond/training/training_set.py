@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.errors import InputError
-from fusiond.evaluation.labels import ATTACK, GENUINE, IMPOSTOR, Labelled
 from fusiond.evaluation.people import People
+from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR, Labelled
 from fusiond.fusion.pooling import gate_and_calibrate, pool
 from fusiond.limits import MAX_EXPERT_SETS
 from fusiond.policy.model import Model, Scale

@@ -12,7 +12,7 @@ from fusiond.evaluation.plots import Plot
 from fusiond.evaluation.results import Errors, Evaluation, Figures, Questions, Sample, TextTable
 from fusiond.evaluation.stolen import Cast
 from fusiond.evaluation.systems import System, of_verdicts
-from fusiond.evaluation.truth import Labelled
+from fusiond.evaluation.truth import LABELS, Labelled
 from fusiond.fusion.pooling import Pooled
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
@@ -35,9 +35,9 @@ class Run:
 class Evaluator(ABC):
     """Labels a task's rows, measures systems on them, and shows the figures. It holds no state."""
 
-    @abstractmethod
     def label_names(self, policy: Policy) -> tuple[str, ...]:
         """What the numbers from `row_labels` stand for."""
+        return LABELS
 
     @abstractmethod
     def row_labels(self, table: Table, policy: Policy) -> Ints:
@@ -87,9 +87,9 @@ class Evaluator(ABC):
         """What the user should know before trusting the figures."""
         return []
 
-    @abstractmethod
     def describe_windows(self, figures: Figures) -> str:
         """A few words on the labels, for the headline."""
+        return ", ".join(f"{n:,} {name}" for name, n in figures["windows"].items() if n)
 
     @abstractmethod
     def text_tables(self, figures: Figures) -> Iterator[TextTable]:

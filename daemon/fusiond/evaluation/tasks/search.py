@@ -15,14 +15,13 @@ from fusiond.columns.decisions import Decisions
 from fusiond.errors import InputError
 from fusiond.evaluation import plots
 from fusiond.evaluation.measures import Curve
-from fusiond.evaluation.people import People
 from fusiond.evaluation.results import Errors, Evaluation, Figures, Sample, TextTable, rates
 from fusiond.evaluation.stolen import Cast
 from fusiond.evaluation.systems import System
 from fusiond.evaluation.tasks.base import Evaluator, Run
 from fusiond.evaluation.tasks.cells import by_group, effort, title, with_interval
 from fusiond.evaluation.tasks.search_systems import Searcher, matchers_alone, the_policy
-from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR, LABELS
+from fusiond.evaluation.truth import ATTACK, GENUINE, IMPOSTOR
 from fusiond.evaluation.visitors import Visitors, search_labels
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
@@ -38,9 +37,6 @@ _RANKS = (1, 2, 5, 10)
 
 class SearchEvaluator(Evaluator):
     """Genuine means enrolled, and that any claim is true. An undecided window is not accepted."""
-
-    def label_names(self, policy: Policy) -> tuple[str, ...]:
-        return LABELS
 
     def row_labels(self, table: Table, policy: Policy) -> Ints:
         return search_labels(table)
@@ -75,7 +71,7 @@ class SearchEvaluator(Evaluator):
         windows = system.windows
         label = run.windows.label
         claimed = windows.claim >= 0
-        visitors = People(windows.visitors.person, windows.visitors.person, windows.visitors.visit)
+        visitors = windows.visitors.people
         return {
             "fpir": Errors(windows.strangers, admitted, visitors),
             "fnir": Errors(windows.members, ~(accepted & system.right), visitors),
@@ -113,8 +109,7 @@ class SearchEvaluator(Evaluator):
         visitors = Visitors.of(run.policy, run.table, run.windows)
         thieves = visitors.stranger if visitors.stranger.any() else visitors.members
         owners = visitors.members & (run.windows.label == GENUINE)
-        people = People(visitors.person, visitors.person, visitors.visit)
-        return Cast(thieves, visitors.struck(run.policy, rows), owners, rows, people)
+        return Cast(thieves, visitors.struck(run.policy, rows), owners, rows, visitors.people)
 
     def notes(self, systems: list[System], run: Run) -> list[str]:
         assert isinstance(systems[-1], Searcher)
@@ -133,9 +128,6 @@ class SearchEvaluator(Evaluator):
         if nameless.any():
             notes.append(f"{nameless.sum():,} genuine searches have no subject, and are left out")
         return notes
-
-    def describe_windows(self, figures: Figures) -> str:
-        return ", ".join(f"{n:,} {name}" for name, n in figures["windows"].items() if n)
 
     def text_tables(self, figures: Figures) -> Iterator[TextTable]:
         named = [(title(system), system) for system in figures["systems"]]

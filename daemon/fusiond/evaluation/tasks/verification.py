@@ -12,7 +12,6 @@ from fusiond.columns.decisions import ACCEPT, Reason
 from fusiond.errors import InputError
 from fusiond.evaluation import plots
 from fusiond.evaluation.measures import CLEAR_LEAN, Curve, strongest_lean
-from fusiond.evaluation.people import People
 from fusiond.evaluation.results import Errors, Evaluation, Figures, Sample, TextTable
 from fusiond.evaluation.sessions import sessions_of
 from fusiond.evaluation.stolen import Cast
@@ -37,9 +36,6 @@ from fusiond.tables.table import Table
 
 class VerificationEvaluator(Evaluator):
     """A label is genuine, impostor or attack. An undecided window counts as not accepted."""
-
-    def label_names(self, policy: Policy) -> tuple[str, ...]:
-        return LABELS
 
     def row_labels(self, table: Table, policy: Policy) -> Ints:
         return verification_labels(table)
@@ -86,7 +82,7 @@ class VerificationEvaluator(Evaluator):
     def cast(self, run: Run) -> Cast:
         rows = run.windows.rows
         label = run.windows.label
-        return Cast(label == IMPOSTOR, rows, label == GENUINE, rows, People.of(run.windows))
+        return Cast(label == IMPOSTOR, rows, label == GENUINE, rows, run.people)
 
     def notes(self, systems: list[System], run: Run) -> list[str]:
         notes = []
@@ -105,9 +101,6 @@ class VerificationEvaluator(Evaluator):
                     "and whether its input is a similarity or a distance"
                 )
         return notes
-
-    def describe_windows(self, figures: Figures) -> str:
-        return ", ".join(f"{n:,} {name}" for name, n in figures["windows"].items() if n)
 
     def text_tables(self, figures: Figures) -> Iterator[TextTable]:
         return verification_tables.text_tables(figures)

@@ -47,7 +47,8 @@ class Identification(Task):
         return [place_of[name] for name in self.classes]
 
     def check_model(self, model: Model, modelled: set[str]) -> None:
-        require(not model.scales, "not an identification model")
+        verifies = model.liveness or model.scales or model.looks or model.factors or model.first
+        require(not verifies, "not an identification model")
 
     def opinions(self, posterior: Floats) -> tuple[Floats, Floats]:
         return posterior[:, 0], posterior

@@ -24,19 +24,13 @@ from scipy.special import ndtri, stdtrit
 
 from fusiond.columns.arrays import Floats, Ints
 from fusiond.evaluation.visitors import Visitors
-from fusiond.training.ceiling import attempts_needed, headcount
+from fusiond.training.ceiling import attempts_needed, headcount, lowest_rate
 
 FEWEST_PEOPLE = 5
 FEWEST_VISITS = 30
 
-_ANY_RATE = 1e-6
 _TAIL_WIDTHS = range(5, 11)  # times the errors that the rate allows
 _ENOUGH_IN_TAIL = 12  # independent trials
-
-
-def lowest_rate(attempts: float, confidence: float) -> float:
-    """Under this, even no errors at all would not show a rate."""
-    return attempts_needed(_ANY_RATE, confidence) * _ANY_RATE / attempts
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""What a search learns from: members' lists as they were sent, and everybody's as a stranger's."""
+"""What a search learns from: members' lists as they were sent, and everybody's as a stranger's.
+
+Impostors who are left on their own lists would not do: their own high score is a rival that no real
+stranger has.
+"""
 
 from dataclasses import dataclass, replace
 

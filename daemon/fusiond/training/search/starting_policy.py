@@ -92,5 +92,6 @@ def _as(role: Role, name: str, settings: Settings) -> Expert:
 def unsure_of(policy: Policy, settings: Settings) -> list[str]:
     """The matchers of which nobody has said whether they give similarities or distances."""
     configured = settings.file.experts
-    matchers = (name for name, expert in policy.experts.items() if expert.role == "matcher")
-    return [name for name in matchers if configured.get(name, Expert()).input == "probability"]
+    return [
+        name for name in policy.matchers if configured.get(name, Expert()).input == "probability"
+    ]

@@ -8,9 +8,7 @@ from fusiond.policy.schema import Policy
 from fusiond.terminal import number, percent
 from fusiond.training.ceiling import FEW_PEOPLE, attempts_needed, headcount
 from fusiond.training.search.examples import Examples
-from fusiond.training.trained import Listing
-
-_SETS_SHOWN = 16
+from fusiond.training.trained import SETS_SHOWN, Listing
 
 
 def listings(policy: Policy) -> list[Listing]:
@@ -36,9 +34,8 @@ def _experts(policy: Policy) -> Listing:
 
 def _thresholds(policy: Policy) -> Listing:
     model = model_of(policy)
-    plain = [limits for limits in model.limits if not limits.cautious and not limits.brief]
     rows = []
-    for limits in plain[:_SETS_SHOWN]:
+    for limits in model.plain_limits[:SETS_SHOWN]:
         unlisted = sum(model.scales[name].absent for name in limits.experts)
         claim = "not trained" if limits.claim is None else number(limits.claim + unlisted)
         search = ["not trained", "-"]

@@ -2,14 +2,15 @@
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.columns.decisions import ACCEPT, UNDECIDED, Decisions
 from fusiond.config import Settings
 from fusiond.errors import InputError
-from fusiond.evaluation.labels import Labelled, labelled
+from fusiond.evaluation.labels import labelled
 from fusiond.evaluation.people import People
+from fusiond.evaluation.truth import Labelled
 from fusiond.policy.combiners import log_posteriors
 from fusiond.policy.schema import Policy
 from fusiond.policy.tasks import VERIFICATION, Identification
@@ -22,6 +23,7 @@ from fusiond.training.fitted import Fitted, assembled
 from fusiond.training.folds import Folds
 from fusiond.training.gating import with_density_gates
 from fusiond.training.levels import with_levels
+from fusiond.training.logistic import log_odds
 from fusiond.training.options import Options
 from fusiond.training.profiles import with_profiles
 from fusiond.training.selection import Progress, select
@@ -30,8 +32,6 @@ from fusiond.training.summary import common_notes, listings
 from fusiond.training.tasks.base import Trainer
 from fusiond.training.trained import Trained
 from fusiond.training.training_set import TrainingSet
-
-_TINY = 1e-15
 
 
 class IdentificationTrainer(Trainer):
@@ -108,11 +108,6 @@ def _is_nobody(policy: Policy) -> Bools:
     return np.array([name in policy.task.nobody for name in policy.task.classes])
 
 
-def _log_odds(posterior: Floats) -> Floats:
-    odds: Floats = logit(posterior.clip(_TINY, 1 - _TINY))
-    return odds
-
-
 def _safe_thresholds(
     fits: list[Fitted], table: Table, far: float, confidence: float, least: float
 ) -> Floats:
@@ -130,11 +125,11 @@ def _safe_thresholds(
         posterior = np.exp(log_posteriors(fitted.held_out(windows, level)))
         winner = posterior.argmax(1)
         wrong = (winner != data.label[windows]) & ~is_nobody[winner]
-        odds = np.where(wrong, _log_odds(posterior.max(1)), -np.inf)
+        odds = np.where(wrong, log_odds(posterior.max(1)), -np.inf)
         thresholds[stage, level] = safe(odds, windows)
 
     criterion = Criterion(_bounded, _margins, lambda all_: safe(all_[data.known], data.known))
-    bounds = Bounds(np.maximum(thresholds, _log_odds(np.array(least))))
+    bounds = Bounds(np.maximum(thresholds, log_odds(np.array(least))))
     posteriors: Floats = expit(certified(bounds, fits, table.batch, criterion).thresholds)
     return posteriors
 
@@ -145,7 +140,7 @@ def _bounded(policy: Policy, bounds: Bounds) -> Policy:
 
 
 def _margins(decisions: Decisions, label: Ints) -> Floats:
-    margin = _log_odds(decisions.score) - _log_odds(decisions.threshold)
+    margin = log_odds(decisions.score) - log_odds(decisions.threshold)
     wrong = (decisions.winner != label) & (decisions.winner >= 0)
     return np.where(wrong, margin, -np.inf)
 

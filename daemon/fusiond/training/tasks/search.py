@@ -12,7 +12,6 @@ from fusiond.config import Settings
 from fusiond.engine.offline import rows_at
 from fusiond.errors import InputError
 from fusiond.evaluation.labels import labelled
-from fusiond.evaluation.people import People
 from fusiond.evaluation.visitors import Visitors, with_directions
 from fusiond.fusion.judge import judge
 from fusiond.fusion.rows import Rows
@@ -32,7 +31,7 @@ from fusiond.training.kinship import kinships_of_lists, unnamed_matchers, with_k
 from fusiond.training.options import DEFAULT_FAR, Options
 from fusiond.training.profiles import with_profiles
 from fusiond.training.search import summary
-from fusiond.training.search.ceiling import FEWEST_PEOPLE, FEWEST_VISITS, lowest_rate
+from fusiond.training.search.ceiling import FEWEST_PEOPLE, FEWEST_VISITS
 from fusiond.training.search.certify import certified
 from fusiond.training.search.examples import Examples, examples_from, one_visitor_each
 from fusiond.training.search.guards import with_guards
@@ -151,7 +150,7 @@ def _looks_early(policy: Policy, table: Table) -> bool:
 def _with_profiles(policy: Policy, rows: Rows, visitors: Visitors) -> Policy:
     strangers = visitors.struck(policy, rows)
     kinds = [(rows, visitors.members), (strangers, visitors.members | visitors.stranger)]
-    return with_profiles(policy, People(visitors.person, visitors.person, visitors.visit), kinds)
+    return with_profiles(policy, visitors.people, kinds)
 
 
 def _lowest_search_rate(examples: Examples, promise: Promise, factors: Factors | None) -> float:
@@ -172,9 +171,10 @@ def _lowest_search_rate(examples: Examples, promise: Promise, factors: Factors |
         )
     comparisons = int(visits * gallery[used].mean())
     # A search must cover the gallery with the visitor back in it.
-    search_far = _advised_rate(comparisons / math.ceil(gallery[used].mean() + 1), promise)
+    searches = comparisons / math.ceil(gallery[used].mean() + 1)
+    search_far = checks.advised_rate(searches, promise.confidence)
     if comparisons < attempts_needed(promise.far, promise.confidence):
-        for_claims = _advised_rate(comparisons, promise)
+        for_claims = checks.advised_rate(comparisons, promise.confidence)
         raise InputError(
             f"{visits:,} visits cannot show a rate of {promise.far:g}: the lowest they support is "
             f"--far {search_far:.2g} for searches, and --far {for_claims:.2g} for claims alone"
@@ -194,13 +194,6 @@ def _check_can_accept(
             "--confidence, or raise --far"
         )
     checks.check_can_accept(accepted, decided, promise.far)
-
-
-def _advised_rate(attempts: float, promise: Promise) -> float:
-    """Rounded up to two figures, so that the advice works as it is printed."""
-    lowest = lowest_rate(attempts, promise.confidence)
-    step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
-    return math.ceil(lowest / step - 1e-9) * step
 
 
 def _members_outcomes(policy: Policy, rows: Rows, visitors: Visitors) -> tuple[Bools, Bools]:

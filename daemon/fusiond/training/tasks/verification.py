@@ -7,20 +7,20 @@ from fusiond.columns.arrays import Bools, Floats, Ints
 from fusiond.columns.decisions import ACCEPT, UNDECIDED, Decisions
 from fusiond.config import Settings
 from fusiond.errors import InputError
-from fusiond.evaluation.labels import (
+from fusiond.evaluation.labels import labelled
+from fusiond.evaluation.people import People
+from fusiond.evaluation.truth import (
     ATTACK,
     GENUINE,
     IMPOSTOR,
     LABELS,
     Labelled,
-    labelled,
-    row_labels,
+    verification_labels,
 )
-from fusiond.evaluation.people import People
 from fusiond.policy.factors import Factors
 from fusiond.policy.model import Look
 from fusiond.policy.rules import exceeds
-from fusiond.policy.schema import Expert, Policy
+from fusiond.policy.schema import Policy
 from fusiond.policy.tasks import VERIFICATION
 from fusiond.tables.table import Table
 from fusiond.training import checks, gating
@@ -75,7 +75,7 @@ class VerificationTrainer(Trainer):
         promise = Promise(options.far or DEFAULT_FAR, options.confidence)
         _check_options(settings, options, promise)
         progress("cutting windows")
-        has_attacks = bool((row_labels(table, Policy({"any": Expert()})) == ATTACK).any())
+        has_attacks = bool((verification_labels(table) == ATTACK).any())
         policy = starting_policy(table, settings, options, calibrates=True, has_attacks=has_attacks)
         factors = factors_asked_for(policy, options)
         first = first_experts(policy, options)
@@ -108,7 +108,7 @@ class VerificationTrainer(Trainer):
         checks.check_can_accept(unguarded, members.outcome != UNDECIDED, promise.far)
         progress("guarding each factor")
         policy = with_guards(policy, factors, selection.fits)
-        if factors:
+        if factors and factors.stolen_far:
             members = for_members(policy)
         guarded = members.outcome == ACCEPT
         check_guard_is_of_use(factors, unguarded, guarded)
@@ -195,7 +195,7 @@ def _check_labels_are_not_swapped(policy: Policy, windows: Labelled, settings: S
 
     True distances look the same, but their tables seldom hold so many more genuine attempts.
     """
-    matchers = [name for name, expert in policy.experts.items() if expert.role == "matcher"]
+    matchers = policy.matchers
     if any(policy.experts[name].input != "distance" for name in matchers):
         return
     if any(states_input(settings, name) for name in matchers):

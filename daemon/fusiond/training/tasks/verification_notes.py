@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fusiond.evaluation.labels import IMPOSTOR
+from fusiond.evaluation.truth import IMPOSTOR
 from fusiond.policy.model import Model
 from fusiond.policy.rules import exceeds
 from fusiond.policy.schema import Policy
