@@ -164,9 +164,11 @@ class Daemon:
 
     def _patience(self, intake: Intake) -> float:
         seconds = self._pacer.patience(intake, self._widths.delay_seconds)
+        if seconds <= 0:
+            return 0.0
         until_deadline = self._seconds_until_deadline()
         # Each commit begets deadlines, so one made just before a deadline's would multiply them.
-        if seconds > 0 and until_deadline < seconds + _WAIT_FOR_DEADLINE_SECONDS:
+        if until_deadline < seconds + _WAIT_FOR_DEADLINE_SECONDS:
             return until_deadline
         return seconds
 
@@ -253,7 +255,8 @@ class Daemon:
         self._monitor.refused(intake.errors.counts, intake.sequences.repeats)
         if committed:
             self._monitor.committed(submission.parts, committed, spent)
-        if not self._crowd.beat_seconds:
+        # Counting can wait for the chores if there is anything better to do.
+        if not self._crowd.beat_seconds and not self._sockets.has_messages:
             self._monitor.catch_up()
 
     def _submission(self, intake: Intake) -> Submission:

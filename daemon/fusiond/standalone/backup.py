@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fusiond.errors import InputError
+from fusiond.keys import FILE_NAME as KEYS_FILE
 from fusiond.standalone.database import (
     FILE_NAME,
     RESTORED,
@@ -15,8 +16,6 @@ from fusiond.standalone.database import (
     store_errors,
 )
 from fusiond.state_folder import make_private, sync_folder
-
-_KEYS_FILE = "keys.json"
 
 
 def back_up(state_dir: Path, target: Path) -> None:
@@ -35,9 +34,9 @@ def back_up(state_dir: Path, target: Path) -> None:
                 copy.execute("UPDATE head SET boot_id = ?", (RESTORED,))
             # Closing would do this too, but would keep quiet about a full disk.
             copy.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    if (state_dir / _KEYS_FILE).exists():
-        shutil.copy2(state_dir / _KEYS_FILE, target)
-        with (target / _KEYS_FILE).open("rb") as keys:
+    if (state_dir / KEYS_FILE).exists():
+        shutil.copy2(state_dir / KEYS_FILE, target)
+        with (target / KEYS_FILE).open("rb") as keys:
             os.fsync(keys.fileno())
     draft.rename(target / FILE_NAME)
     sync_folder(target)

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -59,19 +59,15 @@ class Head:
     store_id: str
     now: float
     until: float
-    wall_offset: float
     boot_id: str
     boot_offset: float
     next_row: int
     next_id: int
     pruned_id: int
     entries_bytes: int
-    decisions_bytes: int
 
 
-# The stored columns, in the order of Head's fields.
-_HEAD_COLUMNS = """store_id, now, until, wall_offset, boot_id, boot_offset,
-    next_row, next_id, pruned_id, entries_bytes, pages_bytes"""
+_HEAD_COLUMNS = ", ".join(field.name for field in fields(Head))
 
 
 class SqliteStore:

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fusiond.columns.arrays import Floats, Ints, grouping_order, objects, ranks_within, starts_of
+from fusiond.columns.arrays import (
+    Floats,
+    Ints,
+    grouping_order,
+    microseconds,
+    objects,
+    ranks_within,
+    starts_of,
+)
 from fusiond.columns.batch import Coded
 from fusiond.policy.routes import UNROUTED, Route, Routes
 from fusiond.server.intake.assembly import Received
@@ -47,11 +55,12 @@ def in_capture_order(ages: Floats, connections: Ints) -> Ints:
     ZeroMQ takes from each connection in turn, so rows that queued come interleaved, and the engine
     goes by their order. Each connection's own order stays: a row never overtakes an earlier one.
     """
-    microseconds = np.nan_to_num(ages.astype(float) * -1e6).round().astype(np.int64)
+    # A row with no age was captured as it arrived.
+    captured = -microseconds(np.fmax(ages, 0.0, dtype=float))
     # Lifting each connection above the last lets one running maximum serve them all.
-    lift = connections.astype(np.int64) * (np.ptp(microseconds) + 1)
+    lift = connections.astype(np.int64) * (1 - captured.min())
     grouped = connections.argsort(kind="stable")
-    latest_so_far = np.empty_like(microseconds)
-    latest_so_far[grouped] = np.maximum.accumulate((microseconds + lift)[grouped])
+    latest_so_far = np.empty_like(captured)
+    latest_so_far[grouped] = np.maximum.accumulate((captured + lift)[grouped])
     order: Ints = (latest_so_far - lift).argsort(kind="stable")
     return order

@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 
 from fusiond.backend.interface import Gauges
 from fusiond.columns.arrays import Ints
-from fusiond.columns.decisions import DEFAULT_ROUTE, OUTCOMES, Reason
+from fusiond.columns.decisions import DEFAULT_ROUTE, OUTCOME_OF, OUTCOMES, Reason
 from fusiond.history.grading import KINDS, Tally
 from fusiond.server.monitoring.experts import SCORE_BUCKETS
 from fusiond.server.monitoring.monitor import Monitor
@@ -134,7 +134,7 @@ def _decisions(figures: PolicyFigures) -> Iterator[Metric]:
     policy = figures.route.policy
     described = {(policy.task.name, policy.hash): 1}
     yield _family("policy_info", "Each policy in force.", described, "task", "hash")
-    reasons = {(OUTCOMES[r // 100], r.name.lower()): figures.reasons[r] for r in Reason}
+    reasons = {(OUTCOMES[OUTCOME_OF[r]], r.name.lower()): figures.reasons[r] for r in Reason}
     yield _family("decisions_total", "Decisions.", reasons, "outcome", "reason")
     yield _histogram("time_to_decision_seconds", "From a window's start.", figures.decision_times)
     yield _histogram("time_to_accept_seconds", "From its first frame.", figures.accept_times)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fusiond.columns.arrays import Floats, Ints
 from fusiond.columns.batch import Batch
-from fusiond.columns.decisions import ACCEPT, OUTCOMES, REASON_NAMES, Decisions
+from fusiond.columns.decisions import ACCEPT, OUTCOME_OF, OUTCOMES, REASON_NAMES, Decisions
 from fusiond.policy.routes import Route
 from fusiond.server.monitoring.experts import ExpertFigures
 from fusiond.server.monitoring.galleries import Galleries
@@ -64,5 +64,5 @@ class PolicyFigures:
             self.accept_times.add((seconds + decisions.earliest_age)[decisions.outcome == ACCEPT])
 
     def outcomes(self) -> dict[str, int]:
-        counts = np.bincount(np.arange(len(self.reasons)) // 100, self.reasons).astype(int)
+        counts = np.bincount(OUTCOME_OF, self.reasons).astype(int)
         return dict(zip(OUTCOMES, counts.tolist(), strict=True))

@@ -136,6 +136,10 @@ class Sockets:
         for path in self._paths:
             path.unlink(missing_ok=True)
 
+    @property
+    def has_messages(self) -> bool:
+        return bool(self._poller.poll(0))
+
     def wait(self, seconds: float) -> list[Messages]:
         """The sockets with messages to take, after waiting at most this long for one."""
         if self._unsent:
