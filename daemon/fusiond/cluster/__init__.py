@@ -1,4 +1,8 @@
-"""The same engine and protocol handler on NATS JetStream. docs/cluster.md gives the design.
+"""The same engine and protocol handler on NATS JetStream. docs/cluster.md says how to run it.
+
+    any node: validate -> inbox -> its owner: engine -> journal -> decisions -> every node's readers
+
+streams.py lists what is stored, and partition.py and decision_log.py give the rules.
 
 Public names, by module:
 

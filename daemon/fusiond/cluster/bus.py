@@ -19,7 +19,7 @@ from fusiond.config import Cluster
 from fusiond.errors import InputError, StoreError
 from fusiond.limits import NATS_PAYLOAD_BYTES
 
-TIMEOUT_SECONDS = 1.5
+_TIMEOUT_SECONDS = 1.5
 _WRONG_LAST_SEQUENCE = (10071, 10164)  # newer servers use both codes
 _STREAM_NOT_FOUND = 10059
 _NO_LEADER = 10008
@@ -58,6 +58,7 @@ class Bus:
         self._options = _options(settings)
         self.connections = 0  # how many have been made
         self._client: Client | None = None
+        self._jetstream: JetStreamContext  # on that client
         self._connecting = asyncio.Lock()
         self._listeners: dict[str, Callable[[Msg], Awaitable[None]]] = {}
         self._loop = asyncio.new_event_loop()
@@ -95,7 +96,8 @@ class Bus:
     async def jetstream(self) -> AsyncIterator[JetStreamContext]:
         """Whatever goes wrong inside comes out as a StoreError."""
         try:
-            yield (await self._connected()).jetstream(timeout=TIMEOUT_SECONDS)
+            await self._connected()
+            yield self._jetstream
         except nats.errors.TimeoutError as error:
             raise StoreError(_NO_QUORUM) from error
         except APIError as error:
@@ -112,7 +114,7 @@ class Bus:
             raise StoreError(f"NATS: {str(error).removeprefix('nats: ') or 'timeout'}") from error
 
     async def listen(self, topic: str, listener: Callable[[Msg], Awaitable[None]]) -> None:
-        """To hints, which may be lost: nothing depends on them but speed."""
+        """To other processes' hints, which may be lost: nothing depends on them but speed."""
         async with self.jetstream():
             client = await self._connected()
             subject = f"{self.settings.name}.hint.{topic}"
@@ -130,6 +132,7 @@ class Bus:
             async with self._connecting:
                 if not (self._client and self._client.is_connected):
                     self._client = await self._connect()
+                    self._jetstream = self._client.jetstream(timeout=_TIMEOUT_SECONDS)
                     self.connections += 1
         return self._client
 
@@ -151,6 +154,7 @@ class Bus:
                 await client.connect(
                     server,
                     error_cb=ignore,
+                    no_echo=True,
                     allow_reconnect=False,
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,

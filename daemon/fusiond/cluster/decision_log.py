@@ -262,6 +262,7 @@ class SharedDecisions:
                 return await self._append(group, announcement, last, None)
             except ConflictError:
                 self._last.pop(partition, None)
+                await self._log.last()  # in case a hint was lost
 
     def _rule_for(self, group: Decisions) -> Lockout | None:
         return self._streams.policy(group.legend.policy).lockout
@@ -270,8 +271,7 @@ class SharedDecisions:
         self, group: Decisions, announcement: Announcement, last: LastIssued
     ) -> Decisions:
         async with self._writing_tries:
-            end = await self._log.last()
-            while self.seq < end:
+            while self.seq < self._log.known:
                 await self._hear_some()
             return await self._append(group, announcement, last, self.seq)
 

@@ -38,14 +38,17 @@ def _stored(message: RawStreamMsg) -> StoredMessage:
 class Log:
     """Messages are numbered from 1. Each has a *topic*, in which an append can be conditional."""
 
-    def __init__(self, bus: Bus, name: str, meta: Bucket, amendments: ErasingBucket) -> None:
+    def __init__(
+        self, bus: Bus, name: str, meta: Bucket, amendments: ErasingBucket, *, is_followed: bool
+    ) -> None:
         self._bus = bus
+        self._is_followed = is_followed
         self.name = name
         self._meta = meta
         self._amendments = amendments
         self._stream = f"{bus.settings.name}_{name}"
         self._prefix = f"{bus.settings.name}.{name}."
-        self._known = 0  # the last message that it has heard of
+        self.known = 0  # the last message that it has heard of
         self._rung = asyncio.Event()
         self._usual_bytes = _BYTES_AT_ONCE // 4
         self.bytes = 0  # as of the last `last`
@@ -84,11 +87,12 @@ class Log:
         async with self._bus.jetstream() as js:
             seq = (await js.publish(self._prefix + topic, body, headers=headers or None)).seq
         self._ring(seq)
-        await self._bus.hint(self.name, b"%d" % seq)
+        if self._is_followed:
+            await self._bus.hint(self.name, b"%d" % seq)
         return seq
 
     def _ring(self, seq: int) -> None:
-        self._known = max(self._known, seq)
+        self.known = max(self.known, seq)
         self._rung.set()
 
     def wake(self) -> None:
@@ -104,11 +108,11 @@ class Log:
         return info.state
 
     async def last(self) -> int:
-        known_before = self._known
+        known_before = self.known
         state = await self._state()
         self.bytes = state.bytes
         went_back = state.last_seq < known_before
-        self._known = state.last_seq if went_back else max(self._known, state.last_seq)
+        self.known = state.last_seq if went_back else max(self.known, state.last_seq)
         return state.last_seq
 
     async def holds(self, seq: int, time: float) -> bool:
@@ -174,7 +178,7 @@ class Log:
 
     async def wait(self, after: int, seconds: float) -> None:
         """Until a later message is heard of, for at most so long."""
-        if self._known <= after and seconds > 0:
+        if self.known <= after and seconds > 0:
             self._rung.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -182,7 +186,7 @@ class Log:
 
     async def next_after(self, after: int) -> list[StoredMessage]:
         """The next few of the messages that it has heard of."""
-        async for found in self.scan(after, self._known):
+        async for found in self.scan(after, self.known):
             if found:
                 return found
         return []

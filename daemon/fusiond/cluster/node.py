@@ -275,7 +275,6 @@ class Node:
                 del self.partitions[number]
 
     async def _tell_the_others(self) -> None:
-        """And this node too, which hears its own hints."""
         lags = {partition.number: partition.behind_seconds for partition in self.serving}
         if not lags:
             return
@@ -283,18 +282,26 @@ class Node:
         if max(lags.values()) <= _BACKLOG_SECONDS:
             engines = [e for owned in self.serving for e in owned.sequencer.engines.values()]
             congested = limits_reached(engines, self.view.config.limits)
+        self._note_lags(lags)
         await self.streams.bus.hint("lags", msgspec.msgpack.encode(lags))
         if congested:
+            self._note_congestion(congested)
             await self.streams.bus.hint("congestion", msgspec.msgpack.encode(congested))
 
     async def _hear_lags(self, message: Msg) -> None:
+        self._note_lags(msgspec.msgpack.decode(message.data))
+
+    def _note_lags(self, lags: dict[int, float]) -> None:
         now = self.clock.steady()
-        for number, lag in msgspec.msgpack.decode(message.data).items():
+        for number, lag in lags.items():
             self._judged_until[number] = now - lag
 
     async def _hear_congestion(self, message: Msg) -> None:
+        self._note_congestion(msgspec.msgpack.decode(message.data))
+
+    def _note_congestion(self, limits: dict[str, str]) -> None:
         until = self.clock.steady() + 1.5 * _BEAT_SECONDS
-        heard = {key: (limit, until) for key, limit in msgspec.msgpack.decode(message.data).items()}
+        heard = {key: (limit, until) for key, limit in limits.items()}
         # A new dict, since another thread may be going through the old one.
         self._congested = self._congested | heard
 

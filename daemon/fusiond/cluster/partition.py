@@ -10,11 +10,16 @@ The new owner applies that step again and offers its decisions, which the log ta
 
 *Time* passes for the engine only through the inbox's stamps, so every owner judges alike. When a
 deadline comes and no rows do, the owner appends an empty message, a *tick*.
+
+*Resent rows.* A client that moves to another node sends again what was not acknowledged. The owner
+drops the rows that it has seen, by their sender's numbering. JetStream's own check for repeated
+messages would not do: another node cuts the same rows into other messages, and a pause can outlast
+its memory.
 """
 
 import asyncio
 import math
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -244,12 +249,16 @@ class Partition:
         return stored.time - message.sent > max_age or stored.time <= self._doubtful_until
 
     def _unseen_rows(self, group: list[_Received]) -> tuple[dict[str, Batch], dict[str, int]]:
-        """By route. With the new places of their senders."""
+        """By route. With the new places of their senders, to which it moves them."""
         view = self._view
         moved: dict[str, int] = {}
-        places = ChainMap(moved, self._places)
+        unseen = []
+        for _, message in group:
+            found, places = message.unseen(self._places)
+            unseen += found
+            moved |= places
+            self._places |= places
         parts: defaultdict[str, list[Batch]] = defaultdict(list)
-        unseen = [part for _, message in group for part in message.unseen(places)]
         now = max(group[-1][0].time, self.sequencer.now)
         for message, logged in unseen:
             rows = _older_by(logged, now - message.sent)
@@ -297,7 +306,7 @@ class Partition:
             await view.follow_keys()
             sequencer.retain_keys(view.keys.valid)
 
-        senders = self._move_senders(moved, commit.now)
+        senders = self._senders_to_record(moved, commit.now)
         first_entry, *more_entries = map(codec.encode_entry, commit.entries)
         step = JournalStep(
             first_entry=first_entry,
@@ -321,10 +330,9 @@ class Partition:
         # The server takes an expected number of 0 as no condition, except within a topic.
         return await self._journal.append(codec.seal(step), after_in_topic=0)
 
-    def _move_senders(self, moved: dict[str, int], now: float) -> dict[str, tuple[int, float]]:
-        """Returns what the step has to record of them: the changes, or all at a checkpoint."""
+    def _senders_to_record(self, moved: dict[str, int], now: float) -> dict[str, tuple[int, float]]:
+        """Those that have moved, or all at a checkpoint."""
         changes = {sender: (place, now) for sender, place in moved.items()}
-        self._places |= moved
         self._senders |= changes
         if now < self._checkpoint_time + _CHECKPOINT_SECONDS:
             return changes

@@ -4,7 +4,6 @@ Each field states its stored name. Those names are the format, and the attribute
 """
 
 import math
-from collections.abc import MutableMapping
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -44,15 +43,17 @@ class InboxMessage(Struct, omit_defaults=True):
         provenance = codec.pack_columns({"senders": senders, "places": places})
         return cls(sent, codec.encode_batch(batch), provenance)
 
-    def unseen(self, reached: MutableMapping[str, int]) -> list[tuple["InboxMessage", Batch]]:
-        """Each route's rows that lie past their sender's place in `reached`, which is moved on.
+    def unseen(
+        self, reached: dict[str, int]
+    ) -> tuple[list[tuple["InboxMessage", Batch]], dict[str, int]]:
+        """Each route's rows that lie past their sender's place in `reached`, and the new places.
 
         A client that fails over sends again what another node may have logged in part. So each
         row has a *place*, a number that rises through its sender's rows. Places take no account of
         routes, since a reload may have put the rows under others by then.
         """
         if self.batch is None:
-            return []
+            return [], {}
         found = []
         moved: dict[str, int] = {}
         for part in (self, *self.more_routes):
@@ -68,8 +69,7 @@ class InboxMessage(Struct, omit_defaults=True):
             if new.any():
                 batch = codec.decode_batch(part.batch)
                 found.append((part, batch if new.all() else batch[new]))
-        reached.update(moved)
-        return found
+        return found, moved
 
 
 class JournalStep(Struct):

@@ -46,13 +46,13 @@ class Streams:
         self.nodes = Bucket(bus, "nodes", NODE_LIFETIME_SECONDS)
         self.senders = Bucket(bus, "senders", SENDER_IDLE_SECONDS)
 
-        def log(name: str) -> Log:
-            return Log(bus, name, self.meta, self._amendments)
+        def log(name: str, *, is_followed: bool = False) -> Log:
+            return Log(bus, name, self.meta, self._amendments, is_followed=is_followed)
 
-        self.decisions = log("decisions")
+        self.decisions = log("decisions", is_followed=True)
         self.ledger = log("ledger")
-        self.inboxes = [log(f"inbox-{number}") for number in range(self.partitions)]
-        self.journals = [log(f"journal-{number}") for number in range(self.partitions)]
+        self.inboxes = [log(f"inbox-{n}", is_followed=True) for n in range(self.partitions)]
+        self.journals = [log(f"journal-{n}") for n in range(self.partitions)]
         self._policies: dict[str, Policy] = {}
         try:
             self.store_id = bus.run(self._open())
