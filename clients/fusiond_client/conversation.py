@@ -242,7 +242,7 @@ class Line:
             raise RefusedError(code, reply["message"])
         self.trouble = reply["message"]
         self._retry_at = local_now() + RETRY_SECONDS
-        if code == Code.UNAVAILABLE and len(self.link.address.endpoints) > 1:
+        if self.link.stays_unavailable:
             self._move_on()
 
     def unreachable(self) -> UnreachableError:

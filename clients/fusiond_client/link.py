@@ -13,7 +13,7 @@ import zmq
 
 from fusiond_client.clock import DaemonClock, local_now
 from fusiond_client.errors import FusiondError
-from fusiond_client.wire import CREDENTIALS_VERSION, default_state_dir, local_endpoint
+from fusiond_client.wire import CREDENTIALS_VERSION, Code, default_state_dir, local_endpoint
 
 Endpoints = str | Sequence[str] | None
 Credentials = str | os.PathLike[str] | None
@@ -95,6 +95,7 @@ class Link:
             self.socket.close()
             raise FusiondError(f"cannot connect to {endpoint}: {error.strerror}") from None
         self.ready = False
+        self._unavailable_since = math.inf
         self._synced = -math.inf  # when the last ping that told the time well was sent
         self.ping()
 
@@ -106,6 +107,16 @@ class Link:
     @property
     def knows_time(self) -> bool:
         return local_now() - self._synced < _SYNC_SECONDS
+
+    @property
+    def stays_unavailable(self) -> bool:
+        """Whether a reader had better try another daemon.
+
+        During a takeover, every node of a cluster turns reads away for a moment. To leave at once
+        would mean waiting on the very node that has failed.
+        """
+        has_others = len(self.address.endpoints) > 1
+        return has_others and local_now() - self._unavailable_since >= self.patience
 
     def move_on(self) -> None:
         """A new socket too, so that nothing still queued in the old one comes out of order."""
@@ -133,6 +144,10 @@ class Link:
                 return
             if "pong" in reply:
                 self._take_pong(reply)
+            elif reply.get("error") == Code.UNAVAILABLE:
+                self._unavailable_since = min(self._unavailable_since, local_now())
+            else:
+                self._unavailable_since = math.inf
             yield reply
 
     def _take_pong(self, pong: Message) -> None:

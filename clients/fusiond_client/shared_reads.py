@@ -104,5 +104,5 @@ class SharedReads(Switchboard):
         self.trouble = reply["message"]
         self._retry_at = local_now() + RETRY_SECONDS
         self._unsent |= dict.fromkeys(questions)
-        if code == Code.UNAVAILABLE and len(link.address.endpoints) > 1:
+        if link.stays_unavailable:
             self._move_on(link)
