@@ -9,7 +9,7 @@ from fusiond.cluster.streams import Streams
 def test_a_record_that_is_amended_twice_leaves_neither_earlier_form_on_disk(node_for, one_server):
     streams = Streams(node_for("[experts.face]").config.cluster)
     with closing(streams.bus):
-        log = Log(streams.bus, "probe", streams.meta, streams._amendments)
+        log = Log(streams.bus, "probe", streams.meta, streams._amendments, is_followed=False)
         run = streams.bus.run
         run(log.create())
         seq = run(log.append(b"first-form" * 9))
