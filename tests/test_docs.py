@@ -11,6 +11,7 @@ from fusiond.cli import main
 from fusiond_client.testing import ThrowawayDaemon
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "clients/examples/door/README.md"]
+GUIDES = ["login.md", "door.md", "score-files.md"]
 
 
 def blocks(page, language):
@@ -51,3 +52,20 @@ def test_links_and_commands_exist(page):
         commands = getattr(command, "commands", {name: command}).values()
         options = {option for c in commands for p in c.params for option in p.opts}
         assert set(re.findall(r" (--?[a-z][a-z-]*)", rest)) <= options
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_is_short(guide):
+    assert len((ROOT / "docs" / guide).read_text().split()) < 1000
+
+
+def test_the_readme_leads_to_the_guides_and_then_to_every_other_page():
+    start, reference = (ROOT / "README.md").read_text().split("\n## Reference\n")
+    for page in ROOT.glob("docs/*.md"):
+        assert f"(docs/{page.name})" in (start if page.name in GUIDES else reference)
+
+
+def test_every_page_but_the_guides_is_marked_as_reference():
+    marked = re.compile(r"# .*\n\n\*\*Reference\.\*\* ")
+    unmarked = {page.name for page in ROOT.glob("docs/*.md") if not marked.match(page.read_text())}
+    assert unmarked == set(GUIDES)

@@ -44,8 +44,7 @@ def shell_in(folder):
             os.killpg(shell.pid, signal.SIGKILL)
 
 
-def test_the_page_is_short_and_needs_no_word_about_doors():
-    assert len(PAGE.split()) < 1000
+def test_the_page_needs_no_word_about_doors():
     assert not re.search("door|visit|cooldown", PAGE, re.IGNORECASE)
 
 
