@@ -133,6 +133,9 @@ class EmbeddingExpert:
     def opinion(self, probe: ArrayLike, claim: Id) -> dict[str, Any]:
         """The arguments for `Expert.publish`: `score`, `density` and `claim`.
 
+        The score is 0.5 halfway between the mean genuine cosine of the enrolled people and their
+        mean impostor cosine. It promises no false-accept rate.
+
         The density says how like *anyone* enrolled, or the background, the probe is. So an
         impostor is evidence against the claim, while noise says nothing.
         """
