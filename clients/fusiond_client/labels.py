@@ -48,12 +48,13 @@ _NOBODY = frozenset(
 # Shorter words would take in real names and badge numbers, such as Nas, Nils or NO1234.
 _STEMS = "|".join(["unk", *sorted(word for word in _NOBODY if word.isalpha() and len(word) > 3)])
 _FORM_OF_NOBODY = re.compile(rf"(?:{_STEMS})(?:person|people|face|speaker|voice|user)?s?\d*")
+_SEPARATOR = re.compile(r"[ \-_<>\[\]()]")
 
 
 def _spellings(name: object) -> tuple[str, str]:
     """In lower case, and also without separators. The first keeps the minus of -1."""
     word = str(name).strip().casefold()
-    return word, "".join(letter for letter in word if letter not in " -_<>[]()")
+    return word, _SEPARATOR.sub("", word)
 
 
 def label_of(name: object) -> Label | None:
