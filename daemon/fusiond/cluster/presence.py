@@ -68,11 +68,14 @@ class SharedPresence:
 
     def wrote(self, partition: int, seq: int, now: float) -> None:
         self._written[partition].append((now, seq))
+        # An inbox that has lost its tail gives numbers out again.
+        self._judged[partition] = min(self._judged[partition], seq - 1)
+        self._asked[partition] = min(self._asked[partition], seq - 1)
 
     def awaited(self, partition: int, time: float) -> int | None:
         """The last message that this node had written by then, unless it is known to be judged."""
         writes = list(self._written[partition])
-        seq = max((seq for when, seq in writes if when <= time), default=0)
+        seq = next((seq for when, seq in reversed(writes) if when <= time), 0)
         if not seq and len(writes) == _REMEMBERED_WRITES:
             seq = writes[0][1]
         return seq if seq > self._judged[partition] else None
