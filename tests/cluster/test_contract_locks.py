@@ -7,6 +7,7 @@ import pytest
 
 from cluster.driving import face
 from commands import json_from, needs, refusal, run
+from fusiond.cluster.bus import Bus
 from fusiond.errors import InputError
 from rig import eventually
 
@@ -165,3 +166,20 @@ def test_a_lock_on_one_node_holds_on_the_other(node_for):
     eventually(lambda: [len(n.backend.gauges().partitions) for n in (first, second)] == [1, 1])
     first.lock("ann")
     assert second.decide(*(face(f"lab/{n}", claim="ann") for n in range(8))) == ["locked"] * 8
+
+
+@pytest.mark.slow
+@needs("nats-server")
+def test_nodes_that_miss_each_others_decisions_still_count_failures_as_one(node_for, monkeypatch):
+    hint = Bus.hint
+
+    async def losing_those_of_decisions(bus, topic, body):
+        if topic != "decisions":
+            await hint(bus, topic, body)
+
+    monkeypatch.setattr(Bus, "hint", losing_those_of_decisions)
+    policy = WINDOW + "[lockout]\nfailures = 5\nseconds = 600\n[experts.face]\n"
+    nodes = [node_for(policy), node_for(policy)]
+    eventually(lambda: [len(node.backend.gauges().partitions) for node in nodes] == [1, 1])
+    reasons = nodes[0].decide(*(face(f"door-{n}", 0.1, claim="eve") for n in range(8)))
+    assert sorted(reasons) == ["below_threshold"] * 5 + ["locked_out"] * 3
