@@ -68,20 +68,10 @@ class ErasingBucket(Bucket):
     """
 
     async def create(self) -> None:
-        replicas = self._bus.settings.replicas
-        config = StreamConfig(self._stream, subjects=[f"{self._prefix}>"], num_replicas=replicas)
-        async with self._bus.jetstream() as js:
-            try:
-                await js.stream_info(self._stream)
-            except NotFoundError:
-                await js.add_stream(config)
+        await self._bus.create(StreamConfig(self._stream, subjects=[f"{self._prefix}>"]))
 
     async def replace(self, key: str, data: bytes) -> None:
         old = await self.get(key)
         await self.put(key, data)
-        if not old.revision:
-            return
-        async with self._bus.jetstream() as js:
-            with suppress(NotFoundError):
-                await js.get_msg(self._stream, old.revision)
-                await js.delete_msg(self._stream, old.revision)
+        if old.revision:
+            await self._bus.erase(self._stream, old.revision)

@@ -13,7 +13,8 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
-from nats.js.errors import APIError
+from nats.js.api import StreamConfig
+from nats.js.errors import APIError, NotFoundError
 
 from fusiond.config import Cluster
 from fusiond.errors import InputError, StoreError
@@ -112,6 +113,21 @@ class Bus:
             raise kind(f"JetStream: {error.description or 'unavailable'}") from error
         except (nats.errors.Error, OSError) as error:
             raise StoreError(f"NATS: {str(error).removeprefix('nats: ') or 'timeout'}") from error
+
+    async def create(self, config: StreamConfig) -> None:
+        """A stream, unless there is one of that name."""
+        async with self.jetstream() as js:
+            try:
+                await js.stream_info(str(config.name))
+            except NotFoundError:
+                await js.add_stream(config, num_replicas=self.settings.replicas)
+
+    async def erase(self, stream: str, seq: int) -> None:
+        """Have the servers overwrite a message on their disks, unless it is gone already."""
+        async with self.jetstream() as js:
+            with suppress(NotFoundError):
+                await js.get_msg(stream, seq)
+                await js.delete_msg(stream, seq)
 
     async def listen(self, topic: str, listener: Callable[[Msg], Awaitable[None]]) -> None:
         """To other processes' hints, which may be lost: nothing depends on them but speed."""

@@ -1,7 +1,7 @@
 """A JetStream stream as a numbered log.
 
-Messages are fetched by number, so there are no consumers, and nothing is ever redelivered. A
-writer also sends a *hint* with the new number, which wakes followers without their polling. A
+Messages are fetched by number, so there are no consumers, and nothing is ever redelivered. If the
+log has followers, a writer also sends a *hint* with the new number, which spares them polling. A
 stream's message cannot be changed, so to `amend` one is to store its new form aside and erase it.
 """
 
@@ -57,16 +57,11 @@ class Log:
         config = StreamConfig(
             self._stream,
             subjects=[f"{self._prefix}*"],
-            num_replicas=self._bus.settings.replicas,
             allow_direct=True,
             max_bytes=max_bytes,
             discard=DiscardPolicy.NEW,
         )
-        async with self._bus.jetstream() as js:
-            try:
-                await js.stream_info(self._stream)
-            except NotFoundError:
-                await js.add_stream(config)
+        await self._bus.create(config)
 
     async def append(
         self,
@@ -206,10 +201,7 @@ class Log:
 
     async def amend(self, record: StoredMessage, body: bytes) -> None:
         await self._amendments.replace(f"{self.name}.{record.seq}", seal([record.time, body]))
-        async with self._bus.jetstream() as js:
-            with suppress(NotFoundError):
-                await js.get_msg(self._stream, record.seq)
-                await js.delete_msg(self._stream, record.seq)
+        await self._bus.erase(self._stream, record.seq)
 
     async def prune(self, expired: float, max_bytes: float, needed: int) -> None:
         """Those from before `expired` or over the size, but none from `needed` on."""
