@@ -1,9 +1,11 @@
 import gzip
+import os
 from random import Random
 
 import pytest
 
 from commands import json_from, refusal, rows_from, run
+from fusiond import limits
 from fusiond.errors import InputError
 from fusiond.tables.read import read_files
 from fusiond.tables.request import TableFiles
@@ -164,3 +166,12 @@ def test_each_column_that_is_left_out_is_named(saved):
     assert read_files(TableFiles([table])).batch.expert.names == ["face"]
     said = run("replay", table).stderr
     assert all(name in said for name in ("pin", "site", "blank"))
+
+
+def test_a_pipe_is_held_to_the_limit_of_a_file(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", len(CLEAN) - 1)
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "w") as pipe:
+            pipe.write(CLEAN)
+        assert "is larger than" in refusal("replay", f"/dev/fd/{reading}")

@@ -85,7 +85,8 @@ def _with_decimal_points(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     if not commas.any():
         return text
     if text.str.contains(".", literal=True).any():
-        raise _complaint(sheet, name, commas, "but the column has decimal points too")
+        problem = "but the column has decimal points too: use one sign, and none for thousands"
+        raise _complaint(sheet, name, commas, problem)
     thousands = text.filter(commas).str.contains(r"^-?[1-9]\d{0,2},\d{3}$").all()
     if thousands and sheet.separator != ";":
         raise _complaint(sheet, name, commas, "which may be thousands: use a decimal point")

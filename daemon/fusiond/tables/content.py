@@ -39,6 +39,10 @@ def _stored(path: Path) -> bytes:
     if path == STANDARD_INPUT:
         assert isinstance(sys.stdin.buffer, io.BufferedIOBase)
         return _at_most(sys.stdin.buffer, limit, too_large)
+    if not path.is_file():
+        # A pipe has no size to ask for.
+        with path.open("rb") as pipe:
+            return _at_most(pipe, limit, too_large)
     if path.stat().st_size > limit:
         raise InputError(too_large)
     return path.read_bytes()
