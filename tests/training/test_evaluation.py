@@ -168,6 +168,19 @@ def test_many_numbers_are_grouped_in_quarters(tmp_path):
     assert list(json_from("eval", table, "--by", "label")["groups"]) == ["0", "1"]
 
 
+def test_a_person_is_one_group_however_they_are_spelt(tmp_path):
+    claims = ["Jos\u00e9", "Jose\u0301", "JOS\u00c9", "bo"]
+    rows = [
+        {"claim": claim, "label": label, "face": face}
+        for claim in claims
+        for label, face in (("genuine", 0.9), ("impostor", 0.2))
+    ]
+    counts = json_from("eval", write_rows(tmp_path / "t.csv", rows), "--by", "claim")[
+        "group_counts"
+    ]
+    assert {name: own["windows"] for name, own in counts.items()} == {claims[0]: 6, "bo": 2}
+
+
 def test_the_plots_mark_the_threshold_the_operating_point_and_the_rate():
     measure = np.linspace(-1, 1, 100)
     genuine = np.arange(100) % 10 < np.arange(100) / 10

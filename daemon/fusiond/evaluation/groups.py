@@ -6,7 +6,7 @@ from fusiond.columns.arrays import Bools, Floats
 from fusiond.columns.batch import Coded
 from fusiond.errors import InputError
 from fusiond.evaluation.results import ERROR_NAMES, Errors, Figures, TextTable
-from fusiond.evaluation.truth import Labelled, unanimous
+from fusiond.evaluation.truth import Labelled, one_spelling_each, unanimous
 from fusiond.limits import MAX_EVALUATION_GROUPS
 from fusiond.tables.table import Table
 from fusiond.terminal import percent
@@ -20,6 +20,8 @@ def groups_by(name: str, table: Table, windows: Labelled) -> dict[str, Bools]:
         raise InputError(f"the table has no column {name!r}")
     if not isinstance(column, Coded):
         return _quarters(column.astype(float), windows)
+    if key in ("claim", "subject"):
+        column = one_spelling_each({key: column})[key]
     if len(column.names) > MAX_EVALUATION_GROUPS:
         try:
             values = np.array([*column.names, "nan"], float)
@@ -37,7 +39,7 @@ def _quarters(values: Floats, windows: Labelled) -> dict[str, Bools]:
     values = values[windows.index]
     count = len(windows.label)
     given = np.isfinite(values)
-    window = np.arange(count).repeat(windows.rows.sizes)[given]
+    window = windows.rows.window[given]
     rows = np.bincount(window, minlength=count)
     known = rows > 0
     if not known.any():
