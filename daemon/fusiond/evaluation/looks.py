@@ -27,15 +27,15 @@ def at_each_look(policy: Policy, rows: Rows) -> Iterator[tuple[int, Rows]]:
 
     A window that never reaches the look has none left.
     """
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
-    looks = _by_margin(rows) if policy.looks_by_margin else _of_a_model(policy, rows, window)
+    looks = _by_margin(rows) if policy.looks_by_margin else _of_a_model(policy, rows)
     for look, last in looks:
-        so_far = np.arange(len(window)) <= last[window]
+        so_far = np.arange(len(rows.window)) <= last[rows.window]
         yield look, replace(rows, score=np.where(so_far, rows.score, np.nan))
 
 
-def _of_a_model(policy: Policy, rows: Rows, window: Ints) -> Iterator[tuple[int, Ints]]:
+def _of_a_model(policy: Policy, rows: Rows) -> Iterator[tuple[int, Ints]]:
     """Each window's last row at each look, or -1. Only the matchers are waited for."""
+    window = rows.window
     windows = len(rows.sizes)
     scored = rows.scored.nonzero()[0]
     cells = window[scored] * len(policy.names) + rows.expert[scored]

@@ -69,8 +69,7 @@ def _intruders(table: Table, windows: Labelled) -> Figures:
     seconds = locked[sessions] - began[sessions]
 
     # A window that they share with the owner has no label, yet its accept serves them.
-    window = np.arange(len(accepted)).repeat(windows.rows.sizes)
-    theirs = window[intruding[windows.index]]
+    theirs = windows.rows.window[intruding[windows.index]]
     served = len(np.unique(windows.attempt[theirs[accepted[theirs]]]))
     count = len(seconds)
     return {

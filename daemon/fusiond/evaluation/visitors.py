@@ -111,7 +111,7 @@ class Visitors:
         subject = of_subject[stated.codes]
         subject = np.where(genuine & (subject < 0), of_claim[claim.codes], subject)
         listed = np.zeros(len(subject), bool)
-        listed[_window_of(rows)[_own_places(rows, identity, subject).any(1)]] = True
+        listed[rows.window[_own_places(rows, identity, subject).any(1)]] = True
         unclaimed = claim.codes < 0
         _refuse_listed_strangers(table, windows, impostor & unclaimed & listed)
 
@@ -146,7 +146,7 @@ class Visitors:
             rows,
             claim=None,
             score=np.where(own[:, 0], best, rows.score),
-            gallery=np.where(self.enrolled[_window_of(rows)], fewer, rows.gallery),
+            gallery=np.where(self.enrolled[rows.window], fewer, rows.gallery),
             candidate=candidate,
             candidate_score=scores,
         )
@@ -165,15 +165,11 @@ def with_directions(policy: Policy, unsure: list[str], rows: Rows, visitors: Vis
     return structs.replace(policy, experts=experts)
 
 
-def _window_of(rows: Rows) -> Ints:
-    return np.arange(len(rows.sizes)).repeat(rows.sizes)
-
-
 def _own_places(rows: Rows, identity: Ints, subject: Ints) -> Bools:
     """Rows by places: where the visitor is."""
     if rows.candidate is None:
         return np.zeros((len(rows.expert), 1), bool)
-    visitor = subject[_window_of(rows), None]
+    visitor = subject[rows.window, None]
     own: Bools = (rows.candidate >= 0) & (identity[rows.candidate] == visitor)
     return own
 

@@ -109,7 +109,7 @@ def _min_density(
     floor = density_floor(densities, len(own) // len(windows.label))
     if genuine is None:
         return floor
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)[own]
+    window = rows.window[own]
     wider = telling_density(densities, rows.score[own], genuine[window])
     # A wide gate must not leave many windows short of an expert that they cannot do without.
     optional = policy.min_experts < policy.has_role["matcher"].sum() and not policy.required[expert]

@@ -32,15 +32,14 @@ _SURE = 0.4
 def kinships_of_scores(policy: Policy, windows: Labelled, matchers: list[str]) -> Kinships:
     """In verification. `policy` has its gates, and knows which scores are distances."""
     rows = windows.rows
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
     believed, _ = gate_and_calibrate(policy, rows)
     means = {}
     for name in matchers:
         own = believed & (rows.expert == policy.names.index(name))
         sign = -1 if policy.experts[name].input == "distance" else 1
-        total = np.bincount(window[own], sign * rows.score[own], len(rows.sizes))
+        total = np.bincount(rows.window[own], sign * rows.score[own], len(rows.sizes))
         with np.errstate(invalid="ignore"):
-            means[name] = total / np.bincount(window[own], minlength=len(rows.sizes))
+            means[name] = total / np.bincount(rows.window[own], minlength=len(rows.sizes))
 
     def kinship(one: Floats, other: Floats) -> float:
         both = ~np.isnan(one) & ~np.isnan(other)

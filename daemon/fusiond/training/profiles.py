@@ -37,9 +37,8 @@ def _first_scores(policy: Policy, expert: int, kind: Kind, people: People) -> tu
     """One from each window, as the daemon takes them, since its frames are much alike."""
     rows, chosen = kind
     scores = watched_scores(policy, rows)
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
-    own = ((rows.expert == expert) & chosen[window] & ~np.isnan(scores)).nonzero()[0]
-    windows, first = np.unique(window[own], return_index=True)
+    own = ((rows.expert == expert) & chosen[rows.window] & ~np.isnan(scores)).nonzero()[0]
+    windows, first = np.unique(rows.window[own], return_index=True)
     return scores[own[first]], people[windows]
 
 

@@ -51,8 +51,8 @@ def with_stand_ins(
 def _frames(windows: Labelled, expert: int) -> Ints:
     """How many scores the expert has in each window."""
     rows = windows.rows
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
-    return np.bincount(window[rows.scored & (rows.expert == expert)], minlength=len(rows.sizes))
+    own = rows.scored & (rows.expert == expert)
+    return np.bincount(rows.window[own], minlength=len(rows.sizes))
 
 
 def _filled(table: Table, policy: Policy, windows: Labelled, expert: int, lacking: Bools) -> Table:
@@ -62,7 +62,7 @@ def _filled(table: Table, policy: Policy, windows: Labelled, expert: int, lackin
     usual = np.median(frames[(windows.label == GENUINE) & (frames > 0)])
 
     # The rows to copy are those of the expert that opened each window.
-    window = np.arange(len(rows.sizes)).repeat(rows.sizes)
+    window = rows.window
     opener = rows.expert[starts_of(rows.sizes)[window]]
     copied = lacking[window] & (rows.expert == opener)
     in_table = np.arange(len(table.batch))[rows_behind(table.batch, windows.decisions)]

@@ -56,7 +56,6 @@ class TrainingSet:
         pooled = pool(policy, windows.rows)
         self._count = pooled.kept.count
         self._present = pooled.present
-        self._window_of_row = pooled.window
         self._believed, _ = gate_and_calibrate(policy, windows.rows)
         self._scales: dict[tuple[ScaleFit, int], dict[str, Scale]] = {}
         self._evidence: dict[tuple[ScaleFit, str, int, int], Floats] = {}
@@ -135,8 +134,8 @@ class TrainingSet:
         gates = self.model.scales[name]
         is_liveness = expert in self.liveness
         used = self.fitted_on(fold) & self.concerning(liveness=is_liveness)
-        own = (self._believed & (rows.expert == expert) & used[self._window_of_row]).nonzero()[0]
-        genuine = self.label[self._window_of_row[own]] == GENUINE
+        own = (self._believed & (rows.expert == expert) & used[rows.window]).nonzero()[0]
+        genuine = self.label[rows.window[own]] == GENUINE
         if genuine.all() or not genuine.any():
             return gates
         if is_liveness:

@@ -50,7 +50,7 @@ class Windows:
         claim = claims.code
         if not run.policy.claimers.any() and run.windows.rows.claim is not None:
             claim = np.full(len(label), -1)
-            np.maximum.at(claim, run.pooled.window, run.windows.rows.claim)
+            np.maximum.at(claim, run.windows.rows.window, run.windows.rows.claim)
         searching = (claim < 0) & ~claims.conflict
         members = searching & (label == GENUINE) & visitors.members
         strangers = searching & (label == IMPOSTOR)
