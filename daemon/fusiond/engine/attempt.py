@@ -13,7 +13,7 @@ import numpy as np
 from fusiond.columns.arrays import Bools, Ints, count_below
 from fusiond.columns.decisions import UNDECIDED, Decisions, Reason
 from fusiond.engine.feed import Arrival
-from fusiond.engine.looks import Check, looks
+from fusiond.engine.looks import Check, begins_a_run, looks
 from fusiond.engine.windows import NEVER, Closing, Judged, Windows
 from fusiond.fusion.rows import Columns
 from fusiond.limits import ROUND_WINDOWS_RELEASED
@@ -136,7 +136,7 @@ class AttemptWindows(Windows):
         decisions = self.decide(slots, 0, count, arrival.time[closer], self.opened[slots], look)
         if look is not None:
             decisive = (decisions.outcome != UNDECIDED).nonzero()[0]
-            first = decisive[np.diff(window[decisive], prepend=-1) > 0]
+            first = decisive[begins_a_run(window[decisive])]
             if not len(first):
                 return []
             decisions = decisions[first]

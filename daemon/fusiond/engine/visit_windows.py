@@ -21,6 +21,7 @@ from fusiond.engine.presence import (
     ASKED,
     FIRST,
     NO_ACCEPT,
+    NOBODY,
     UNNAMED,
     WHOLE,
     Presence,
@@ -38,6 +39,8 @@ from fusiond.policy.schema import Policy
 
 
 def _digests(names: Objects) -> list[int]:
+    if not np.count_nonzero(names):
+        return [NOBODY] * len(names)
     return list(map(person_digest, names.tolist()))
 
 
