@@ -93,12 +93,16 @@ def _packed(lists: list[dict[str, float]]) -> dict:
 
 
 def _rate_of_search(load: Searching, messages: list[bytes]) -> float:
-    """Lists for each CPU-second of the daemon, until every visitor has been accepted."""
+    """Lists for each CPU-second of the daemon, until all are stored and decided."""
     waiting = {attempt: f"person-{load.visitor(attempt)}" for attempt in load.rows.attempt.names}
     with serving(load) as server, dealer(server.endpoint) as sender:
         before = server.cpu_seconds()
         for message in messages:
             sender.send(message)
+        # Visitors are accepted early, so their decisions do not show that every list was taken.
+        while (reply := msgpack.unpackb(sender.recv())) != {"ack": len(messages)}:
+            if "ack" not in reply:
+                raise SystemExit(f"refused: {reply}")
         after = 0
         with dealer(server.endpoint) as reader:
             while waiting:
@@ -130,7 +134,9 @@ def _costs(plain: Load, *others: Load) -> tuple[float, list[float]]:
 def lists():
     forms = {"single messages": (0, False), "maps": (800, False), "packed lists": (800, True)}
     for name, (batch, packed) in forms.items():
-        shape = {"attempts": 800, "waves": 2, "frames": 20, "experts": 2, "batch": batch}
+        # Enough rows that the clock's ticks of 10 ms do not show.
+        waves = 8 if batch else 2
+        shape = {"attempts": 800, "waves": waves, "frames": 20, "experts": 2, "batch": batch}
         small = Searching(**shape, packed=packed)
         large = replace(small, gallery=1_000_000)
         plain, costs = _costs(Load(**shape), small, large, replace(large, churn=True))
