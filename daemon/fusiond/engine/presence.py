@@ -21,9 +21,9 @@ NO_ACCEPT = -1
 WHOLE, FIRST, ASKED, SECOND = range(4)
 
 ROUNDING = 10  # of a capture time
-SILENCE = 1_000_000  # after this long with no row, anybody may have
-IN_DOUBT = 250_000
-GONE = 950_000  # a glance away is shorter
+SILENCE = 1_000_000  # after this long with no row, anybody may have come
+IN_DOUBT = 250_000  # of poor frames, after which no accept counts
+GONE = 950_000  # and after which they may have left: a glance away is shorter
 
 
 def bits_of(experts: Bools) -> int:

@@ -310,7 +310,8 @@ class Windows(ABC):
 
     def loose_rows(self, columns: Columns, index: Ints) -> Rows:
         """Rows of a batch that are in no window, each to be looked at alone."""
-        taken: dict[str, Any] = {n: columns[n][index] for n in _JUDGED_COLUMNS if n in columns}
+        names = columns.keys() & _JUDGED_COLUMNS
+        taken: dict[str, Any] = {name: columns[name].take(index, axis=0) for name in names}
         return Rows(np.ones(len(index), np.intp), claims=self.claims.names, **taken)
 
     def _column(self, name: str, blank: Any, dtype: Any = np.int64, width: int = 0) -> Column:

@@ -30,6 +30,10 @@ class Combined:
     def llr(self) -> Floats:
         return self.finding.llr
 
+    def of_each_expert(self, pooled: Pooled) -> Floats:
+        """Experts by windows: the pooled value that each gave the winner."""
+        return pooled.value_for(self.finding.winner) if self.pooled is None else self.pooled
+
 
 def combine(policy: Policy, pooled: Pooled, look: int | None = None) -> Combined:
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -28,7 +28,7 @@ def under_a_floor(policy: Policy, pooled: Pooled, person: Ints | None = None) ->
     for place, expert in enumerate(policy.experts.values()):
         if expert.role != "matcher" or expert.threshold is None:
             continue
-        kept = np.arange(len(rows.expert))[pooled.kept.index]
+        kept = pooled.kept.places
         row = kept[rows.expert[kept] == place]
         window = pooled.window[row]
         sign = -1 if expert.input == "distance" else 1

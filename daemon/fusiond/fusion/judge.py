@@ -69,7 +69,6 @@ def _in_one_step(policy: Policy, pooled: Pooled, look: int | None) -> Verdicts:
     if policy.task.winner_is_person:
         may_stay &= claims.claim.astype(bool)
     holds = may_stay & exceeds(finding.measure, combined.stay_threshold)
-    value = pooled.value_for(finding.winner) if combined.pooled is None else combined.pooled
     return Verdicts(
         reason=reason,
         claim=claims.claim,
@@ -82,7 +81,7 @@ def _in_one_step(policy: Policy, pooled: Pooled, look: int | None) -> Verdicts:
         observations=(count * present)[~policy.has_role["shadow"]].sum(0),
         count=count.T,
         gated=pooled.gated.T,
-        pooled=np.where(present, value, np.nan).T,
+        pooled=np.where(present, combined.of_each_expert(pooled), np.nan).T,
         earliest_age=earliest_ages(rows),
         person=finding.person,
     )

@@ -41,9 +41,7 @@ def has_margin(policy: Policy, pooled: Pooled, combined: Combined) -> Bools:
     frames = np.maximum(np.minimum(count, _frames_in_span(pooled)), 1)
     frames = np.where(is_done, np.maximum(frames, frames[matchers].max(0, initial=1)), frames)
 
-    value = (
-        pooled.value_for(combined.finding.winner) if combined.pooled is None else combined.pooled
-    )
+    value = combined.of_each_expert(pooled)
     lean = (value - policy.neutral[:, None]) * policy.direction[:, None]
     scale = np.where(
         policy.raw[:, None],

@@ -3,9 +3,7 @@
 Arrays over experts and windows have the experts first, which keeps numpy's inner loops long.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +25,11 @@ class Kept:
     index: Ints | slice
     cells: Ints
     count: Ints  # experts by windows
+
+    @property
+    def places(self) -> Ints:
+        """`index`, as numbers."""
+        return np.arange(len(self.rows.expert)) if isinstance(self.index, slice) else self.index
 
     def column(self, name: str) -> Floats:
         column: Floats | None = getattr(self.rows, name)
@@ -65,31 +68,23 @@ class Pooled:
 
 def gate_and_calibrate(policy: Policy, rows: Rows) -> tuple[Bools, Floats]:
     """Which rows may be believed (eq. 10), and their scores, calibrated where there is a scale."""
-    return _gating_for(policy).calibrated(policy, rows)
+    believed, scores = _to_pool(policy, rows)
+    return believed, _calibrated(policy, rows, scores)
 
 
-class _Gating(NamedTuple):
-    """Each gives the rows that may be believed, and a number for every row."""
-
-    calibrated: Callable[[Policy, Rows], tuple[Bools, Floats]]
-    to_pool: Callable[[Policy, Rows], tuple[Bools, Floats]]
+def _calibrated(policy: Policy, rows: Rows, to_pool: Floats) -> Floats:
+    """Lists are pooled as they are, and weighed later, person by person."""
+    return best_ratios(policy, rows) if policy.search_model else to_pool
 
 
-def _gating_for(policy: Policy) -> _Gating:
-    return _OF_TRAINED_LISTS if policy.search_model else _OF_SCORES
-
-
-def _raw_lists(policy: Policy, rows: Rows) -> tuple[Bools, Floats]:
-    """They are pooled as they are, and weighed later, person by person."""
-    return _past_gates(policy, rows) & believed_lists(policy, rows), rows.score
-
-
-def _calibrated_lists(policy: Policy, rows: Rows) -> tuple[Bools, Floats]:
-    return _raw_lists(policy, rows)[0], best_ratios(policy, rows)
-
-
-def _calibrated_scores(policy: Policy, rows: Rows) -> tuple[Bools, Floats]:
-    passed = _past_gates(policy, rows)
+def _to_pool(policy: Policy, rows: Rows) -> tuple[Bools, Floats]:
+    """Which rows may be believed, and a number for every row."""
+    passed = past_floors(policy, rows)
+    together = of_one_moment(policy, rows)
+    if together is not None:
+        passed &= together
+    if policy.search_model:
+        return passed & believed_lists(policy, rows), rows.score
     if not policy.model or not policy.model.scales:
         return passed, rows.score
     scores = rows.score.copy()
@@ -103,10 +98,6 @@ def _calibrated_scores(policy: Policy, rows: Rows) -> tuple[Bools, Floats]:
             quality = None if rows.quality is None else rows.quality[own]
             scores[own] = scale(raw, quality)
     return passed, scores
-
-
-_OF_SCORES = _Gating(_calibrated_scores, _calibrated_scores)
-_OF_TRAINED_LISTS = _Gating(_calibrated_lists, _raw_lists)
 
 
 def past_floors(policy: Policy, rows: Rows) -> Bools:
@@ -123,28 +114,21 @@ def past_floors(policy: Policy, rows: Rows) -> Bools:
     return passed
 
 
-def _past_gates(policy: Policy, rows: Rows) -> Bools:
-    passed = past_floors(policy, rows)
-    together = of_one_moment(policy, rows)
-    if together is not None:
-        passed &= together
-    return passed
-
-
-def _of_whoever_is_there(policy: Policy, rows: Rows, is_early: bool) -> Bools | None:
-    """Which rows are evidence on the window's person, where windows follow people."""
+def _of_whoever_is_there(
+    policy: Policy, rows: Rows, believed: Bools, scores: Floats, is_early: bool
+) -> Bools:
+    """Which believed rows are evidence on the window's person, where windows follow people."""
     has_companions = policy.window.visits and policy.roles & {"liveness", "claim"}
     if rows.time is None or not (has_companions or is_early):
-        return None
-    believed, scores = gate_and_calibrate(policy, rows)
-    good = believed & favours(policy, rows, scores)
-    theirs = np.ones(len(good), bool)
+        return believed
+    good = believed & favours(policy, rows, _calibrated(policy, rows, scores))
+    theirs = believed.copy()
     if has_companions and "claim" in policy.roles:
         theirs &= since_the_swipe(policy, rows)
     if is_early:
         theirs &= ~_lead_in(policy, rows, good & theirs)
     if has_companions and "liveness" in policy.roles:
-        theirs &= vouching_in_time(policy, rows, believed & theirs, good)
+        theirs &= vouching_in_time(policy, rows, theirs, good)
     return theirs
 
 
@@ -172,16 +156,14 @@ def pool(policy: Policy, rows: Rows, level: int = -1, *, by_margin: bool = False
     """Under a model, no more frames are pooled than it has at that level."""
     experts = len(policy.experts)
     windows = len(rows.sizes)
-    cells = (np.arange(experts) * windows).take(rows.expert)
+    cells = np.multiply(rows.expert, windows, dtype=np.intp)
     cells += rows.window
 
     def tally(some: Ints) -> Ints:
         return np.bincount(some, minlength=experts * windows).reshape(experts, windows)
 
-    passed, scores = _gating_for(policy).to_pool(policy, rows)
-    theirs = _of_whoever_is_there(policy, rows, by_margin)
-    if theirs is not None:
-        passed &= theirs
+    believed, scores = _to_pool(policy, rows)
+    passed = _of_whoever_is_there(policy, rows, believed, scores, by_margin)
     if np.count_nonzero(passed) == len(passed):
         kept = Kept(rows, slice(None), cells, tally(cells))
         gated: Ints = np.zeros(kept.count.shape, np.intp)
@@ -213,8 +195,7 @@ def _at_most(kept: Kept, most: Ints, newest: bool) -> Kept:
     if newest:
         rank = kept.count.ravel()[kept.cells] - 1 - rank
     within = (rank < count.ravel()[kept.cells]).nonzero()[0]
-    index = within if isinstance(kept.index, slice) else kept.index[within]
-    return Kept(kept.rows, index, kept.cells[within], count)
+    return Kept(kept.rows, kept.places[within], kept.cells[within], count)
 
 
 def pool_scores(policy: Policy, kept: Kept, scores: Floats) -> Floats:

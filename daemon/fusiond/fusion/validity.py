@@ -5,7 +5,8 @@ Messages name the cause and never repeat a score.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import starmap
+from functools import partial
+from itertools import compress, starmap
 
 import numpy as np
 
@@ -42,11 +43,16 @@ def says_nothing(policy: Policy, batch: Batch) -> Bools:
         empty &= np.isnan(batch.gallery)
     if batch.end is not None:
         empty &= ~batch.end
-    if batch.claim is not None and policy.has_role["claim"].any():
-        badges = {name for name, expert in policy.experts.items() if expert.role == "claim"}
-        from_badge = np.array([name in badges for name in batch.expert.names])[batch.expert.codes]
+    if batch.claim is not None and "claim" in policy.roles:
+        from_badge = _sent_by(policy, batch, policy.has_role["claim"])
         empty &= ~(from_badge & (batch.claim.codes >= 0))
     return empty
+
+
+def _sent_by(policy: Policy, batch: Batch, experts: Bools) -> Bools:
+    """Which rows are from these of the policy's experts."""
+    chosen = set(compress(policy.names, experts))
+    return np.array([name in chosen for name in batch.expert.names], bool)[batch.expert.codes]
 
 
 def _outside(column: Floats, low: float, high: float) -> Bools:
@@ -55,13 +61,8 @@ def _outside(column: Floats, low: float, high: float) -> Bools:
 
 
 def _check(policy: Policy, batch: Batch) -> Iterator[Fault]:
-    names = batch.expert.names
-
-    def sent_by(experts: Bools) -> Bools:
-        chosen = {name for name, wanted in zip(policy.names, experts, strict=True) if wanted}
-        return np.array([name in chosen for name in names], bool)[batch.expert.codes]
-
-    if unknown := [name for name in names if name not in policy.experts]:
+    sent_by = partial(_sent_by, policy, batch)
+    if unknown := [name for name in batch.expert.names if name not in policy.experts]:
         strangers = ~sent_by(np.ones(len(policy.names), bool))
         message = "unknown expert"
         if len(unknown) == 1:
@@ -113,7 +114,7 @@ def _check(policy: Policy, batch: Batch) -> Iterator[Fault]:
         message = 'candidates are for the matchers of a search: set fusion.task = "search"'
         yield Fault(Code.BAD_VALUE, message, listed & sent_by(~may_list))
         scored |= listed
-    if policy.has_role["claim"].any():
+    if "claim" in policy.roles:
         message = "this expert gives only a claim"
         yield Fault(Code.BAD_VALUE, message, scored & sent_by(policy.has_role["claim"]))
     for name, needed in policy.needs.items():

@@ -25,10 +25,12 @@ class Listings:
 def listings(policy: Policy, pooled: Pooled, claim: Ints) -> Listings:
     """`claim` is each window's, or -1. A window with a claim has a pair for that person alone."""
     rows = pooled.kept.rows
-    row = np.arange(len(rows.expert))[pooled.kept.index]
+    row = pooled.kept.places
     row = row[policy.has_role["matcher"][rows.expert[row]]]
     window = pooled.window[row]
-    listed = np.zeros((len(row), 0), np.int32) if rows.candidate is None else rows.candidate[row]
+    listed: Ints = np.zeros((len(row), 0), np.int32)
+    if rows.candidate is not None:
+        listed = rows.candidate.take(row, axis=0)
     wanted = claim[window, None]
     frame, rank = ((listed >= 0) & ((wanted < 0) | (listed == wanted))).nonzero()
 

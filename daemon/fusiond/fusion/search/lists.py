@@ -31,9 +31,10 @@ class Lists:
             person: Ints = np.full((len(row), 1), -1)
             score: Floats = np.full((len(row), 1), np.nan)
         else:
-            person = rows.candidate[row]
+            person = rows.candidate.take(row, axis=0)
             sign = np.where(policy.gives_distance, -1.0, 1.0)[expert]
-            score = np.where(person >= 0, rows.candidate_score[row] * sign[:, None], np.nan)
+            turned = rows.candidate_score.take(row, axis=0) * sign[:, None]
+            score = np.where(person >= 0, turned, np.nan)
         return cls(len(rows.sizes), window, expert, gallery, person, score)
 
     def __len__(self) -> int:

@@ -23,7 +23,7 @@ from fusiond.policy.tasks import Finding
 def pooled_lists(policy: Policy, pooled: Pooled, experts: Bools) -> Lists:
     """Those experts' lists that passed their gates, in windows where the expert is present."""
     rows = pooled.kept.rows
-    row = np.arange(len(rows.expert))[pooled.kept.index]
+    row = pooled.kept.places
     expert = rows.expert[row]
     row = row[experts[expert] & pooled.present[expert, pooled.window[row]]]
     return Lists.of(policy, rows, row, pooled.window[row])

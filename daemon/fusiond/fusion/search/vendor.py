@@ -115,6 +115,6 @@ def _if_unlisted(policy: Policy, pooled: Pooled, row: Ints) -> Floats:
     direction = policy.direction[rows.expert[row]]
     worst = policy.neutral[rows.expert[row]] * direction
     if rows.candidate_score is not None:
-        turned = rows.candidate_score[row] * direction[:, None]
+        turned = rows.candidate_score.take(row, axis=0) * direction[:, None]
         worst = np.fmin(worst, np.fmin.reduce(turned, axis=1, initial=np.inf))
     return worst * direction
