@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from commands import rows_from, run
-from fusiond.history import comparison, pieces
+from fusiond.history import pieces
 from fusiond.history.replay import reproduce
 from fusiond.history.what_if import what_if
 from fusiond.standalone.archive import FolderArchive
@@ -44,7 +44,6 @@ def test_the_size_of_the_pieces_changes_nothing(window, monkeypatch):
 @pytest.mark.parametrize("another_policy", [False, True])
 def test_memory_does_not_grow_with_the_history(another_policy, monkeypatch):
     monkeypatch.setattr(pieces, "_RECORDS_AT_ONCE", 10)
-    monkeypatch.setattr(comparison, "DECISIONS_AT_ONCE", 10)
 
     def peak_after_more_visits(count):
         for number in range(count):

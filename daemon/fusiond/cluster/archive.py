@@ -58,18 +58,13 @@ class ClusterArchive(ClusterLocking):
 
     def pages(self, near: int | None = None) -> Iterator[Decisions]:
         since = 0.0 if near is None else self._made_at(near)
-        return (page for _, page in self._pages_in(self._records(self._streams.decisions, since)))
+        bodies = _pages_in(self._records(self._streams.decisions, since))
+        return (codec.decode_decisions(body, self.policy) for _, body in bodies)
 
-    def placed_pages(self, after: int = 0) -> Iterator[tuple[int, Decisions]]:
+    def page_bodies(self, after: int = 0) -> Iterator[tuple[int, bytes]]:
         log = self._streams.decisions
         after = max(after, self._run(log.floor()))
-        return self._pages_in(self._streams.bus.iterate(log.scan(after)))
-
-    def _pages_in(self, records: Iterable[StoredMessage]) -> Iterator[tuple[int, Decisions]]:
-        for record in records:
-            page = read(record.body, DecisionMessage).decisions
-            if page:
-                yield record.seq, codec.decode_decisions(page, self.policy)
+        return _pages_in(self._streams.bus.iterate(log.scan(after)))
 
     def _made_at(self, id_: int) -> float:
         """A time no later than that of the decision, by bisecting its partition's journal."""
@@ -134,6 +129,13 @@ class ClusterArchive(ClusterLocking):
     def _settle(self) -> None:
         """A new owner would issue a partition's last step again if it found that erased."""
         self._run(self._streams.settle())
+
+
+def _pages_in(records: Iterable[StoredMessage]) -> Iterator[tuple[int, bytes]]:
+    for record in records:
+        page = read(record.body, DecisionMessage).decisions
+        if page:
+            yield record.seq, page
 
 
 def _entries_in(record: StoredMessage) -> list[Entry]:

@@ -44,6 +44,16 @@ def _digests(names: Objects) -> list[int]:
     return list(map(person_digest, names.tolist()))
 
 
+def _slots_before(attempts: list[str], slots: Ints, found: Ints) -> Ints:
+    """For each stretch, the slot of its attempt's stretch before, or else the one `found`."""
+    codes = Coded.of(attempts).codes
+    order = codes.argsort(kind="stable")
+    follows = np.diff(codes[order]) == 0
+    before = found.copy()
+    before[order[1:][follows]] = slots[order[:-1][follows]]
+    return before
+
+
 class VisitWindows(SteadyWindows):
     """Besides its window, each slot knows who is at its attempt.
 
@@ -271,33 +281,50 @@ class VisitWindows(SteadyWindows):
     def _take_again(
         self, feed: Feed, columns: Columns, placing: Placing, late_before: int
     ) -> list[Judged]:
+        """Each of the batch's names is a stretch. A round takes one stretch of every window."""
         if placing.fates is not None:
             columns["fate"] = placing.fates
-        names = feed.attempt.names
-        distinct = Coded.of(names)
-        rounds = ranks_within(distinct.codes, len(distinct.names))
+        time = feed.time[feed.starts]
+        serial = placing.marks["serial"]
+        _, first, window = np.unique(serial, return_index=True, return_inverse=True)
+        found = self.slots_of(feed.attempt.names)
+        new = np.sort(first)
+        new = new[(found[new] == 0) | (self.serial[found[new]] != serial[new])]
+        slots = found.copy()
+        if len(new):
+            slots[new] = self.open(feed, columns, feed.starts[new], placing.marks["opened"][new])
+            self.due[slots[new]] = NEVER  # until its marks say otherwise
+        slots = slots[first[window]]
+
         judged: list[Judged] = []
+        rounds = ranks_within(window, len(first))
         for number in range(int(rounds.max()) + 1):
             own = (rounds == number).nonzero()[0]
             marks = {name: column[own] for name, column in placing.marks.items()}
-            first = feed.starts[own]
-            slots = self.slots_of(list(map(names.__getitem__, own.tolist())))
-            judged += self._judge_overdue(slots, feed.time[first], late_before)
-            new = (slots == 0) | (self.serial[slots] != marks["serial"])
-            over = new | (marks["due"] == NEVER)
-            if "step" in marks:
-                moved = (self.step[slots] == FIRST) & (over | (marks["step"] != FIRST))
-                judged += self._interrupt_again(slots[moved], placing, feed.time[first[moved]])
-            judged += self._interrupt_again(slots[over], placing, feed.time[first[over]])
-            if new.any():
-                # Recovery leaves out the rows of windows that are over, the closing row included.
-                self.close(slots[new & (self.due[slots] < NEVER)])
-                slots[new] = self.open(feed, columns, first[new], marks["opened"][new])
-            self.restore(slots, marks)
-            arrival = feed.arrival(slots, first, feed.stops[own])
+            judged += self._bring_to(slots[own], marks, time[own], placing, late_before)
+            self.restore(slots[own], marks)
+            arrival = feed.arrival(slots[own], feed.starts[own], feed.stops[own])
             self.note_stored_rows(arrival, columns)
             judged += self.receive(arrival, columns)
+
+        # A window is over once its attempt has opened the next.
+        left = _slots_before(feed.attempt.names, slots, found)[new]
+        over = {"due": np.full(len(new), NEVER), "step": np.full(len(new), WHOLE)}
+        judged += self._bring_to(left, over, time[new], placing, late_before)
+        # Recovery leaves out the rows of windows that are over, the closing row included.
+        self.close(left[self.due[left] < NEVER])
         return judged
+
+    def _bring_to(
+        self, slots: Ints, marks: Marks, time: Ints, placing: Placing, late_before: int
+    ) -> list[Judged]:
+        """Make the decisions that came before these windows were marked so, at these times."""
+        judged = self._judge_overdue(slots, time, late_before)
+        over = marks["due"] == NEVER
+        if "step" in marks:
+            moved = (self.step[slots] == FIRST) & (over | (marks["step"] != FIRST))
+            judged += self._interrupt_again(slots[moved], placing, time[moved])
+        return judged + self._interrupt_again(slots[over], placing, time[over])
 
     def interrupt_as_stored(self, placing: Placing, now: int) -> list[Judged]:
         """Close the windows that were interrupted by rows which have since been forgotten."""

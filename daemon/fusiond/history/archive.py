@@ -37,8 +37,8 @@ class Archive(Ledger, Protocol):
 
     def placed_entries(self, partition: int) -> Iterator[tuple[int, Entry]]: ...
 
-    def placed_pages(self, after: int = 0) -> Iterator[tuple[int, Decisions]]:
-        """Those whose places are higher than `after`."""
+    def page_bodies(self, after: int = 0) -> Iterator[tuple[int, bytes]]:
+        """The places higher than `after`, each with its page as it is stored."""
 
     def close_windows(self, person: str) -> None:
         """Have the engine let go of a person, and wait until that is stored."""

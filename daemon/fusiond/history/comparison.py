@@ -1,19 +1,17 @@
 """What both kinds of replay share: decisions as frames that can be matched with stored ones."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import polars as pl
 
 from fusiond.columns.arrays import Ints, microseconds
 from fusiond.columns.decisions import Decisions, Reason
-from fusiond.history.pieces import in_pieces
+from fusiond.history.archive import Archive
+from fusiond.history.pieces import page_pieces
 from fusiond.tables.write import decisions_frame
-
-DECISIONS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,6 @@ class Comparison:
     columns: list[str]
     frames: Iterator[pl.DataFrame]
     upgraded: float = -math.inf  # up to this Unix time, an earlier release made the stored ones
-
-
-def joined_pages(pages: Iterable[Decisions]) -> Iterator[Decisions]:
-    for _, alike in groupby(pages, lambda page: page.legend):
-        for piece in in_pieces(alike, len, DECISIONS_AT_ONCE):
-            yield Decisions.join(piece)
 
 
 def keyed_frame(decisions: Decisions) -> pl.DataFrame:
@@ -58,3 +50,9 @@ def _steps(decisions: Decisions) -> Ints:
 def stored_frame(decisions: Decisions) -> pl.DataFrame:
     keys = ("attempt", "window", "instant", "start", "asks", "step")
     return keyed_frame(decisions).select(*keys, was_id="id", was="outcome", was_reason="reason")
+
+
+def stored_frames(archive: Archive) -> Iterator[pl.DataFrame]:
+    """In the order of issue."""
+    for pages in page_pieces(archive):
+        yield pl.concat(map(stored_frame, pages.groups))[pages.order]

@@ -13,13 +13,12 @@ from fusiond.columns.batch import Batch, Coded
 from fusiond.engine.engine import Engine
 from fusiond.errors import InputError
 from fusiond.history.archive import Archive
-from fusiond.history.pieces import in_pieces
+from fusiond.history.pieces import entry_pieces
 from fusiond.policy.schema import Policy
 from fusiond.policy.tasks import VERIFICATION
 from fusiond.tables.table import Table
 from fusiond.timeline.entries import Entry
 
-_ROWS_AT_ONCE = 1 << 17
 _WELL_CLEAR_SECONDS = 7 * 86_400.0
 _LEADING_COLUMNS = ("attempt", "time", "claim", "expert", "frame", "candidate", "score", "gallery")
 _ALWAYS_WRITTEN = {"attempt", "time", "expert", "score"}
@@ -61,7 +60,7 @@ def observed_entries(archive: Archive, partition: int, selection: Selection) -> 
 def alike_pieces(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     """The entries of one piece agree in their policy, and in the offset of the wall clock."""
     for _, alike in groupby(entries, lambda entry: (entry.policy, entry.wall_offset)):
-        yield from in_pieces(alike, lambda entry: len(entry.batch), _ROWS_AT_ONCE)
+        yield from entry_pieces(alike)
 
 
 def table_of(archive: Archive, piece: list[Entry], times: list[float]) -> Table:

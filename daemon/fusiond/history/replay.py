@@ -23,11 +23,14 @@ from fusiond.columns.decisions import (
     REASON_NAMES,
     REJECT,
     Decisions,
+    Legend,
     Reason,
 )
 from fusiond.errors import InputError
 from fusiond.history.archive import Archive
-from fusiond.history.comparison import Comparison, joined_pages, keyed_frame, stored_frame
+from fusiond.history.comparison import Comparison, keyed_frame, stored_frames
+from fusiond.history.merging import decided_again
+from fusiond.history.pieces import entry_pieces, page_groups, page_pieces
 from fusiond.history.traces import endings
 from fusiond.tables.write import decisions_frame
 from fusiond.timeline.entries import Entry, Timeline, public_ids
@@ -55,7 +58,7 @@ def reproduce(archive: Archive, policy_name: str | None = None) -> Comparison:
     names: set[str] = set()
     with_endings: set[tuple[int, int]] = set()
     upgraded = -math.inf
-    for stored in joined_pages(archive.pages()):
+    for stored in page_groups(archive):
         if stored.legend.by_earlier_release:
             upgraded = max(upgraded, float(stored.time.max()))
         columns.update(dict.fromkeys(decisions_frame(stored[:0]).columns))
@@ -85,17 +88,21 @@ def _gaps(archive: Archive, windows: set[tuple[int, int]]) -> dict[tuple[int, in
     if not windows:
         return gaps
     last_kept = dict.fromkeys(windows, -math.inf)
-    for stored in joined_pages(archive.pages()):
-        is_ending = endings(stored)
-        for row, window in enumerate(_windows_of(stored, archive.partitions)):
+
+    def facts(stored: Decisions) -> Iterator[tuple[tuple[int, int], float, bool]]:
+        own = _windows_of(stored, archive.partitions)
+        return zip(own, stored.time.tolist(), endings(stored).tolist(), strict=True)
+
+    for pages in page_pieces(archive):
+        for window, time, is_ending in pages.each(facts):
             if window not in windows:
                 continue
             found = gaps[window]
             in_gap = bool(found) and found[-1].before == math.inf
-            if not is_ending[row]:
-                last_kept[window] = float(stored.time[row])
+            if not is_ending:
+                last_kept[window] = time
                 if in_gap:
-                    found[-1].before = last_kept[window]
+                    found[-1].before = time
             elif not in_gap:
                 found.append(_Gap(after=last_kept[window]))
     return gaps
@@ -103,8 +110,8 @@ def _gaps(archive: Archive, windows: set[tuple[int, int]]) -> dict[tuple[int, in
 
 def _compared(archive: Archive, reruns: list["_Rerun"]) -> Iterator[pl.DataFrame]:
     """In the order of issue. One that matches no stored decision comes as soon as that is sure."""
-    for decisions in joined_pages(archive.pages()):
-        stored = stored_frame(decisions).drop("attempt", "start").with_row_index("order")
+    for issued in stored_frames(archive):
+        stored = issued.drop("attempt", "start").with_row_index("order")
         matched = []
         for partition, rerun in enumerate(reruns):
             own = stored.filter(pl.col("was_id") % len(reruns) == partition)
@@ -137,8 +144,7 @@ class _Rerun:
         if self._next is not None:
             self._timeline = Timeline(archive.policy)
             self._first = self._next
-        self._latest: list[Decisions] = []  # those of the last entry applied
-        self._waiting: list[pl.DataFrame] = []  # those of them that are not matched yet
+        self._waiting: list[pl.DataFrame] = []  # what the last entry made, until it is matched
         self.gaps: _Gaps = {}
 
     def beside(self, stored: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -150,32 +156,39 @@ class _Rerun:
             return
         last_id = stored["was_id"][-1] // self._archive.partitions
         stored = stored.unique(_KEY, keep="first")
-        if self._next is not None and self._next.first_id <= last_id:
-            for frame in self._frames_before_last_entry(last_id):
-                yield frame.join(stored, on=_KEY, how="left")
+        for frame in self._run(last_id):
+            yield frame.join(stored, on=_KEY, how="left")
         for index, frame in enumerate(self._waiting):
             yield frame.join(stored, on=_KEY, how="inner")
             self._waiting[index] = frame.join(stored, on=_KEY, how="anti")
 
     def remainder(self) -> Iterator[pl.DataFrame]:
-        yield from self._frames_before_last_entry(math.inf)
+        yield from self._run(math.inf)
         yield from self._waiting
 
-    def _frames_before_last_entry(self, last_id: float) -> Iterator[pl.DataFrame]:
-        """Leaves the last entry's decisions waiting."""
-        yield from self._waiting
-        self._latest = []
-        yield from map(keyed_frame, joined_pages(self._run(last_id)))
-        self._waiting = [keyed_frame(decisions) for decisions in self._latest]
+    def _run(self, last_id: float) -> Iterator[pl.DataFrame]:
+        """Apply the entries that began by that id. The decisions of the last are left waiting."""
+        last: list[Entry] = []
+        for piece in entry_pieces(self._entries_to(last_id)):
+            yield from self._waiting
+            self._waiting = []
+            yield from self._frames(last + piece[:-1])
+            last = piece[-1:]
+        self._waiting += self._frames(last)
 
-    def _run(self, last_id: float) -> Iterator[Decisions]:
+    def _entries_to(self, last_id: float) -> Iterator[Entry]:
         while self._next is not None and self._next.first_id <= last_id:
-            yield from self._latest
-            self._latest = list(self._apply(self._next))
+            yield self._next
             self._next = next(self._entries, None)
 
-    def _apply(self, entry: Entry) -> Iterator[Decisions]:
-        for made in self._timeline.apply(entry).decisions:
+    def _frames(self, entries: list[Entry]) -> list[pl.DataFrame]:
+        alike: defaultdict[Legend, list[Decisions]] = defaultdict(list)
+        for decisions in self._apply(entries):
+            alike[decisions.legend].append(decisions)
+        return [keyed_frame(Decisions.join(parts)) for parts in alike.values()]
+
+    def _apply(self, entries: list[Entry]) -> Iterator[Decisions]:
+        for made in decided_again(self._timeline, entries, self._archive.policy):
             made.id = public_ids(made.id, self._partition, self._archive.partitions)
             # The first rows of the oldest windows may have been pruned.
             whole = (made.window >= self._first.first_row) | (made.start > self._first.now)

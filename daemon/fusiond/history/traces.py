@@ -37,6 +37,7 @@ from fusiond.engine.windows import NEVER, Marks
 from fusiond.fusion.spellings import are_forms_of
 from fusiond.history.archive import Archive
 from fusiond.history.lists import leaders
+from fusiond.history.pieces import placed_pages
 from fusiond.policy.schema import Policy, Window
 from fusiond.timeline.entries import Entry
 
@@ -291,7 +292,7 @@ class _Search:
                 self._search_entry(partition, place, entry)
             if not up_to_cut:
                 partition.cut = None
-        for place, page in self._archive.placed_pages():
+        for place, page in placed_pages(self._archive):
             self._search_page(place, page)
         if not any(partition.candidates for partition in self._partitions):
             return self._partitions
@@ -300,7 +301,7 @@ class _Search:
             for place, entry in self._archive.placed_entries(number):
                 if len(entry.batch):
                     self._gather_entry(partition, place, entry)
-        for place, page in self._archive.placed_pages():
+        for place, page in placed_pages(self._archive):
             self._gather_page(place, page)
         for partition in self._partitions:
             partition.keep_theirs()

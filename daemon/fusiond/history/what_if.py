@@ -16,7 +16,7 @@ from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.engine.offline import decide
 from fusiond.fusion.validity import faults
 from fusiond.history.archive import Archive
-from fusiond.history.comparison import Comparison, joined_pages, keyed_frame, stored_frame
+from fusiond.history.comparison import Comparison, keyed_frame, stored_frame, stored_frames
 from fusiond.history.export import EVERYTHING, Selection, alike_pieces, observed_entries, table_of
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
@@ -119,14 +119,10 @@ class _StoredDecisions:
         self._on = "instant" if window.kind == "sliding" else "start"
         self._length = round(policy.longest_window_seconds * 1e6)
         self._tolerance = round((window.hop_seconds or window.seconds) * 1e6 / 2)
-        earliest = [self._times(frame).min() for frame in self._frames(archive)]
+        earliest = [self._times(frame).min() for frame in stored_frames(archive)]
         self._earliest_unread = np.minimum.accumulate(earliest[::-1]).tolist()  # the next is last
-        self._unread = self._frames(archive)
+        self._unread = stored_frames(archive)
         self._held = stored_frame(Engine(policy).nothing())
-
-    @staticmethod
-    def _frames(archive: Archive) -> Iterator[pl.DataFrame]:
-        return map(stored_frame, joined_pages(archive.pages()))
 
     def _times(self, frame: pl.DataFrame) -> Ints:
         return frame[self._on].to_numpy()

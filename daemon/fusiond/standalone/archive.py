@@ -70,9 +70,8 @@ class FolderArchive:
         for place, body in self._store.blobs("entries", until_now=True):
             yield place, codec.decode_entry(body)
 
-    def placed_pages(self, after: int = 0) -> Iterator[tuple[int, Decisions]]:
-        for place, body in self._store.blobs("pages", after, until_now=True):
-            yield place, codec.decode_decisions(body, self.policy)
+    def page_bodies(self, after: int = 0) -> Iterator[tuple[int, bytes]]:
+        return self._store.blobs("pages", after, until_now=True)
 
     def close_windows(self, person: str) -> None:
         with self._backend_if_stopped() as backend:

@@ -5,13 +5,14 @@ the format: renaming an attribute changes one side only, and old stores still op
 """
 
 import zlib
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from fusiond.columns.arrays import Column, objects
+from fusiond.columns.arrays import Column, Ints, objects
 from fusiond.columns.batch import NOTHING, Batch, Coded
 from fusiond.columns.decisions import DEFAULT_ROUTE, Decisions, Legend, Reason
 from fusiond.errors import StoreError
@@ -224,8 +225,43 @@ def encode_decisions(decisions: Decisions) -> bytes:
 
 def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decisions:
     record = unseal(blob)
+    return _decisions(record, unpack_columns(record["columns"]), policies)
+
+
+def decode_pages(
+    blobs: Iterable[bytes], policies: Callable[[str], Policy]
+) -> tuple[list[Decisions], Ints]:
+    """Those that are alike are joined while still packed, which spares an array for each column.
+
+    Also returns the number of each decision's blob, group after group.
+    """
+    alike: defaultdict[tuple[object, ...], dict[int, Any]] = defaultdict(dict)
+    for number, record in enumerate(map(unseal, blobs)):
+        alike[record["policy"], record.get("route"), *record["columns"]][number] = record
+    groups = []
+    numbers = []
+    for numbered in alike.values():
+        records = list(numbered.values())
+        parts = [record["columns"] for record in records]
+        columns = {name: _unpack_joined([part[name] for part in parts]) for name in parts[0]}
+        groups.append(_decisions(records[0], columns, policies))
+        numbers.append(np.repeat(list(numbered), [part["id"][1][0] for part in parts]))
+    return groups, np.concatenate(numbers)
+
+
+def _unpack_joined(parts: list[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return objects([item for part in parts for item in part["items"]])
+    dtypes, shapes, data = zip(*parts, strict=True)
+    if len(set(dtypes)) > 1:
+        return np.concatenate(list(map(_unpack, parts)))
+    return _unpack([dtypes[0], (-1, *shapes[0][1:]), b"".join(data)])
+
+
+def _decisions(
+    record: dict[str, Any], columns: dict[str, Any], policies: Callable[[str], Policy]
+) -> Decisions:
     policy = policies(record["policy"])
-    columns = unpack_columns(record["columns"])
     legend = Legend(
         policy=record["policy"],
         experts=policy.names,

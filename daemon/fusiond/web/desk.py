@@ -15,6 +15,7 @@ from fusiond.config import Settings
 from fusiond.errors import InputError
 from fusiond.history.explain import explain
 from fusiond.history.labels import FEW_IDS, Statement, put_labels
+from fusiond.history.pieces import placed_pages
 from fusiond.history.sentence import sentence
 from fusiond.policy.schema import Policy
 from fusiond.training.needs import Needs, labels_needed
@@ -157,7 +158,7 @@ class Desk:
         return members_among(self._recent())
 
     def _standing(self, visit: Visit) -> Decisions:
-        _, page = next(self._store.placed_pages(visit.place - 1), (0, None))
+        _, page = next(placed_pages(self._store, visit.place - 1), (0, None))
         if page is None or visit.standing not in page.id:
             raise GoneError
         return page[page.id == visit.standing]

@@ -18,6 +18,7 @@ from fusiond.backend.ledger import StoredLabel
 from fusiond.columns.decisions import ACCEPT, OUTCOMES, Decisions
 from fusiond.history.archive import Archive
 from fusiond.history.labels import Labels
+from fusiond.history.pieces import placed_pages
 from fusiond.history.traces import endings, has_known_winner
 from fusiond_client.doors import door_of
 from fusiond_client.names import name_key
@@ -89,7 +90,7 @@ class Visits:
         """Read what is new, for about so long at most."""
         self._follow_ledger()
         deadline = time.monotonic() + seconds
-        for place, page in self._archive.placed_pages(self._place):
+        for place, page in placed_pages(self._archive, self._place):
             self._add(place, page)
             self._place = place
             if time.monotonic() > deadline:
@@ -141,7 +142,7 @@ class Visits:
 
     def _drop_old(self) -> None:
         """Those that retention has pruned, and those past the limit."""
-        oldest, _ = next(self._archive.placed_pages(), (math.inf, None))
+        oldest, _ = next(placed_pages(self._archive), (math.inf, None))
         while self.all and (self.all[0].place < oldest or len(self.all) > _MOST_VISITS):
             visit = self.all.popleft()
             del self._by_key[visit.key]
