@@ -1,7 +1,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +39,7 @@ def command(
     """
     from fusiond.backends import open_archive
     from fusiond.cli import sources as found
-    from fusiond.history.export import one_policy
+    from fusiond.history.export import Selection
     from fusiond.history.replay import reproduce
     from fusiond.history.what_if import replay_table, what_if
     from fusiond.tables.write import decisions_frame, write_frames
@@ -53,7 +52,7 @@ def command(
             if policy:
                 models = [model] if model else []
                 (policy,) = found.policies_to_try(files, settings, policy_name, models)
-                selection = replace(one_policy(archive, policy_name), ignored=files.ignored)
+                selection = Selection(policy=policy_name, ignored=files.ignored)
                 comparison = what_if(archive, policy, selection)
             elif files.ignored:
                 raise click.UsageError("--ignore changes the decisions: give -c or --model too.")

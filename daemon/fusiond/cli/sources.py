@@ -146,11 +146,11 @@ def policies_to_try(
 def _site_policy(files: TableFiles, policy_name: str | None) -> "SitePolicy | None":
     if not is_history(files.names):
         return None
-    from fusiond.history.export import one_policy
+    from fusiond.history.export import Selection
     from fusiond.history.site_policy import SitePolicy
 
     with open_archive(Path(files.names[0])) as archive:
-        return SitePolicy.of(archive, one_policy(archive, policy_name))
+        return SitePolicy.of(archive, Selection(policy=policy_name))
 
 
 def plain_policy(table: Table, settings: Settings, expert: Expert | None = None) -> Policy:

@@ -53,3 +53,10 @@ class Archive(Ledger, Protocol):
         """Remove what amending left behind, and the person's name from the store's own records."""
 
     def close(self) -> None: ...
+
+
+def decision_with(archive: Archive, id_: int) -> Decisions | None:
+    """That one alone, if it is stored."""
+    if not 0 < id_ < 1 << 63:
+        return None
+    return next((page[page.id == id_] for page in archive.pages(id_) if id_ in page.id), None)

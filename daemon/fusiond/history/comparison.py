@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from fusiond.columns.arrays import Ints, microseconds
-from fusiond.columns.decisions import Decisions, Reason
+from fusiond.columns.arrays import Column, Ints, microseconds
+from fusiond.columns.decisions import OUTCOMES, REASON_NAMES, Decisions, Reason
 from fusiond.history.archive import Archive
 from fusiond.history.pieces import page_pieces
-from fusiond.tables.write import decisions_frame
+from fusiond.tables.write import decisions_frame, text_column
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,18 @@ class Comparison:
 
 def keyed_frame(decisions: Decisions) -> pl.DataFrame:
     """As they are written, and with the columns to match them on."""
-    return decisions_frame(decisions).with_columns(
-        policy_name=pl.lit(decisions.legend.route),
-        window=decisions.window,
-        instant=microseconds(decisions.time),
-        start=microseconds(decisions.start),
-        asks=decisions.reason == Reason.STEP_UP,  # its window has a second decision
-        step=_steps(decisions),
-    )
+    route = pl.lit(decisions.legend.route)
+    return decisions_frame(decisions).with_columns(policy_name=route, **_keys(decisions))
+
+
+def _keys(decisions: Decisions) -> dict[str, Column]:
+    return {
+        "window": decisions.window,
+        "instant": microseconds(decisions.time),
+        "start": microseconds(decisions.start),
+        "asks": decisions.reason == Reason.STEP_UP,  # its window has a second decision
+        "step": _steps(decisions),
+    }
 
 
 def _steps(decisions: Decisions) -> Ints:
@@ -48,8 +52,13 @@ def _steps(decisions: Decisions) -> Ints:
 
 
 def stored_frame(decisions: Decisions) -> pl.DataFrame:
-    keys = ("attempt", "window", "instant", "start", "asks", "step")
-    return keyed_frame(decisions).select(*keys, was_id="id", was="outcome", was_reason="reason")
+    was = {
+        "attempt": text_column(decisions.attempt.tolist()),
+        "was_id": decisions.id,
+        "was": pl.Series(OUTCOMES).gather(decisions.outcome),
+        "was_reason": pl.Series(REASON_NAMES[decisions.reason].tolist(), dtype=pl.String),
+    }
+    return pl.DataFrame(_keys(decisions) | was)
 
 
 def stored_frames(archive: Archive) -> Iterator[pl.DataFrame]:

@@ -14,6 +14,7 @@ from fusiond.history.archive import Archive
 from fusiond.history.audit import audit_lines, is_named
 from fusiond.history.belongings import rows_by_company, rows_by_name, their_decisions
 from fusiond.history.explain import is_given
+from fusiond.history.pieces import page_groups
 from fusiond.history.traces import PartitionTraces, Person, find_traces
 from fusiond.timeline.entries import Entry
 
@@ -28,11 +29,13 @@ def dossier(archive: Archive, name: str) -> dict[str, list[Any]]:
     ids = their_decisions(partitions)
     found: dict[str, list[Any]] = {"observations": [], "on_lists_of_others": []}
     for number, partition in enumerate(partitions):
-        for entry in archive.entries(number):
-            if len(entry.batch):
+        places = {place for trace in partition.windows.values() for place in trace.entry_places}
+        places.update(partition.listing_places)
+        for place, entry in archive.placed_entries(number) if places else ():
+            if place in places:
                 _add_rows(found, archive, person, partition, entry)
     return found | {
-        "decisions": list(_decisions(archive, name, ids)),
+        "decisions": _decisions(archive, name, ids),
         "labels": list(_labels(archive, name, ids)),
         "audit": [line for line in audit_lines(archive) if is_named(name, line.person)],
     }
@@ -80,12 +83,13 @@ def _scores_on_lists(person: Person, batch: Batch) -> Floats:
     return scores
 
 
-def _decisions(archive: Archive, name: str, ids: set[int]) -> Iterator[_Row]:
-    for page in archive.pages() if ids else ():
-        theirs = np.array([id_ in ids for id_ in page.id.tolist()])
-        for record in records(page[theirs]) if theirs.any() else ():
-            people = ("claim", "winner") if page.legend.winner_is_person else ("claim",)
-            yield _without_others(msgspec.to_builtins(record), name, people)
+def _decisions(archive: Archive, name: str, ids: set[int]) -> list[_Row]:
+    found = []
+    for group in page_groups(archive) if ids else ():
+        people = ("claim", "winner") if group.legend.winner_is_person else ("claim",)
+        for record in records(group[np.isin(group.id, list(ids))]):
+            found.append(_without_others(msgspec.to_builtins(record), name, people))
+    return sorted(found, key=lambda row: (row["time"], row["id"]))
 
 
 def _labels(archive: Archive, name: str, ids: set[int]) -> Iterator[_Row]:

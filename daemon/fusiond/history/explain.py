@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from fusiond.columns.arrays import Bools, Ints
 from fusiond.columns.batch import Batch
-from fusiond.columns.decisions import ACCEPT, Decisions
+from fusiond.columns.decisions import Decisions
 from fusiond.columns.records import records
 from fusiond.engine.offline import rows_at
 from fusiond.errors import InputError
@@ -21,7 +21,8 @@ from fusiond.fusion.pooling import Pooled, gate_and_calibrate, pool_at
 from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.fusion.search.arithmetic import arithmetic as search_arithmetic
 from fusiond.fusion.steps import OF_FIRST_STEP, of_first_experts
-from fusiond.history.archive import Archive
+from fusiond.history.archive import Archive, decision_with
+from fusiond.history.facts import stored_facts
 from fusiond.history.labels import Labels, visit_id
 from fusiond.history.lists import candidate_lists
 from fusiond.history.sentence import sentence
@@ -34,7 +35,9 @@ _NOT_SHOWN = ("attempt", "candidate", "candidate_score")
 
 def explain(archive: Archive, id_: int) -> dict[str, Any]:
     """Plain data, as `--json` prints it. Without the observations, there is no arithmetic."""
-    decision = _decision(archive, id_)
+    decision = decision_with(archive, id_)
+    if decision is None:
+        raise InputError(f"no decision has the id {id_}: it may have been pruned or forgotten")
     policy = archive.policy(decision.legend.policy)
     record = records(decision)[0]
     label = Labels(archive).by_decision.get(id_)
@@ -76,27 +79,19 @@ def decision_at(archive: Archive, place: str) -> int:
     """
     latest: tuple[float, str] | None = None
     standing: dict[str, tuple[bool, int]] = {}
-    for page in archive.pages():
-        columns = (page.id, page.attempt, page.visit, page.time, page.outcome == ACCEPT)
-        rows = zip(*(column.tolist() for column in columns), strict=True)
-        for id_, attempt, number, time, accepted in rows:
-            visit = visit_id(attempt, number)
-            if place != visit and not f"{attempt}/".startswith(place.removesuffix("/") + "/"):
-                continue
-            standing[visit] = max(standing.get(visit, (False, 0)), (accepted, id_))
-            # Only one partition's decisions are sure to be stored in the order of their making.
-            if latest is None or time >= latest[0] or archive.partitions == 1:
-                latest = time, visit
+    door = place.removesuffix("/") + "/"
+    for decision in stored_facts(archive):
+        visit = visit_id(decision.attempt, decision.visit)
+        if place != visit and not f"{decision.attempt}/".startswith(door):
+            continue
+        rank = (decision.outcome == "accept", decision.id)
+        standing[visit] = max(standing.get(visit, rank), rank)
+        # Only one partition's decisions are sure to be stored in the order of their making.
+        if latest is None or decision.time >= latest[0] or archive.partitions == 1:
+            latest = decision.time, visit
     if latest is None:
         raise InputError(f"no decision is stored for the attempt or door {place!r}")
     return standing[latest[1]][1]
-
-
-def _decision(archive: Archive, id_: int) -> Decisions:
-    for page in archive.pages(id_):
-        if id_ in page.id:
-            return page[page.id == id_]
-    raise InputError(f"no decision has the id {id_}: it may have been pruned or forgotten")
 
 
 def _settings(policy: Policy) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -23,7 +24,7 @@ _WELL_CLEAR_SECONDS = 7 * 86_400.0
 _LEADING_COLUMNS = ("attempt", "time", "claim", "expert", "frame", "candidate", "score", "gallery")
 _ALWAYS_WRITTEN = {"attempt", "time", "expert", "score"}
 
-Rewrite = Callable[[Entry], Entry]
+Rewrite = Callable[[list[Entry], Table], Table]  # is given some entries, and the table of them
 
 
 class NothingStoredError(InputError):
@@ -57,10 +58,20 @@ def observed_entries(archive: Archive, partition: int, selection: Selection) -> 
             yield entry
 
 
-def alike_pieces(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """The entries of one piece agree in their policy, and in the offset of the wall clock."""
-    for _, alike in groupby(entries, lambda entry: (entry.policy, entry.wall_offset)):
+def alike_pieces(archive: Archive, entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """The policies of one piece's entries agree in all that a table takes from them."""
+
+    @cache
+    def shape_under(hash_: str) -> object:
+        policy = archive.policy(hash_)
+        return policy.fusion.classes, _required_versions(policy)
+
+    for _, alike in groupby(entries, lambda entry: shape_under(entry.policy)):
         yield from entry_pieces(alike)
+
+
+def _required_versions(policy: Policy) -> dict[str, str]:
+    return {name: expert.version for name, expert in policy.experts.items() if expert.version}
 
 
 def table_of(archive: Archive, piece: list[Entry], times: list[float]) -> Table:
@@ -74,7 +85,7 @@ def table_of(archive: Archive, piece: list[Entry], times: list[float]) -> Table:
 
 def _versions(batch: Batch, policy: Policy) -> Coded | None:
     """Older stores hold none, but a row was only taken if it had the one that its policy named."""
-    required = [policy.experts[name].version for name in batch.expert.names]
+    required = list(map(_required_versions(policy).get, batch.expert.names))
     if not any(required):
         return batch.version
     implied = batch.expert.renamed(required)
@@ -135,19 +146,17 @@ def stored_tables(
     archive: Archive, selection: Selection, rewrite: Rewrite | None = None
 ) -> Iterator[Table]:
     """In pieces, partition after partition."""
-    memory_under: dict[str, float] = {}
+    memory_under = cache(lambda hash_: Engine(archive.policy(hash_)).memory_seconds)
     for partition in range(archive.partitions):
         # Policies have no attempts in common, so each can have a clock of its own.
         clocks: defaultdict[str, _TableClock] = defaultdict(_TableClock)
-        entries = observed_entries(archive, partition, selection)
-        if rewrite:
-            entries = (entry for entry in map(rewrite, entries) if len(entry.batch))
-        for piece in alike_pieces(entries):
-            policy = piece[0].policy
-            if policy not in memory_under:
-                memory_under[policy] = Engine(archive.policy(policy)).memory_seconds
-            times = [clocks[entry.route].time_of(entry, memory_under[policy]) for entry in piece]
-            yield table_of(archive, piece, times)
+        for piece in alike_pieces(archive, observed_entries(archive, partition, selection)):
+            times = [clocks[own.route].time_of(own, memory_under(own.policy)) for own in piece]
+            table = table_of(archive, piece, times)
+            if rewrite:
+                table = rewrite(piece, table)
+            if len(table.batch):
+                yield table
 
 
 def stored_table(
@@ -168,14 +177,19 @@ def stored_table(
 def stored_columns(archive: Archive, selection: Selection) -> list[str]:
     """Those that any observation uses, in the order to write them."""
     used = set(_ALWAYS_WRITTEN)
-    classes: dict[str, None] = {}
+    has_posteriors: dict[str, bool] = {}  # by policy
     for partition in range(archive.partitions):
         for entry in observed_entries(archive, partition, selection):
             used.update(entry.batch.columns())
-            if any(expert.version for expert in archive.policy(entry.policy).experts.values()):
-                used.add("version")
-            if entry.batch.posterior is not None:
-                classes.update(dict.fromkeys(archive.policy(entry.policy).fusion.classes))
+            if not has_posteriors.get(entry.policy):
+                has_posteriors[entry.policy] = entry.batch.posterior is not None
+    classes: dict[str, None] = {}
+    for hash_, needs_classes in has_posteriors.items():
+        policy = archive.policy(hash_)
+        if _required_versions(policy):
+            used.add("version")
+        if needs_classes:
+            classes.update(dict.fromkeys(policy.fusion.classes))
     if "gallery" in used:
         used |= {"frame", "candidate"}
     leading = [name for name in _LEADING_COLUMNS if name in used]
@@ -184,12 +198,14 @@ def stored_columns(archive: Archive, selection: Selection) -> list[str]:
 
 
 def one_policy(archive: Archive, name: str | None) -> Selection:
-    """Different policies may give an expert's name to different sensors, so they are not mixed."""
     if name is None:
         partitions = (observed_entries(archive, n, EVERYTHING) for n in range(archive.partitions))
-        names = sorted({entry.route for entries in partitions for entry in entries})
-        if len(names) > 1:
-            raise InputError(
-                f"this history is of several policies: give --policy {' or '.join(names)}"
-            )
+        refuse_several_policies({entry.route for entries in partitions for entry in entries})
     return Selection(policy=name)
+
+
+def refuse_several_policies(names: set[str]) -> None:
+    """Different policies may give an expert's name to different sensors, so they are not mixed."""
+    if len(names) > 1:
+        choice = " or ".join(sorted(names))
+        raise InputError(f"this history is of several policies: give --policy {choice}")

@@ -26,6 +26,7 @@ from fusiond.history.labels import (
     Statement,
     decision_id,
     is_visit_id,
+    subject_of,
     visit_id,
 )
 from fusiond.history.visits import Visit, visits_table, windows_table
@@ -56,13 +57,9 @@ def sheet_to_fill_in(visits: list[Visit], labels: Labels) -> pl.DataFrame:
         "decision": [None if own.decision is None else str(own.decision) for own in visits],
         "outcome": [visit.outcome for visit in visits],
         "label": [label.truth if label else None for label in known],
-        "subject": [_who(label) if label else None for label in known],
+        "subject": [subject_of(label) if label else None for label in known],
     }
     return pl.DataFrame({name: text_column(column) for name, column in columns.items()})
-
-
-def _who(label: StoredLabel) -> str | None:
-    return label.subject or (label.claim if label.truth == "genuine" else None)
 
 
 def statements_in(path: Path) -> tuple[list[Statement], list[str]]:
@@ -156,7 +153,7 @@ def _with_stored_labels(archive: Archive, selection: Selection, labels: Labels) 
         return Coded(coded.names, coded.codes[attempts.codes])
 
     facts = {"label": column([label.truth if label else None for label in own])}
-    subjects = column([_who(label) if label else None for label in own])
+    subjects = column([subject_of(label) if label else None for label in own])
     if subjects.names:
         facts["subject"] = subjects
     if table.classes != VERIFICATION:

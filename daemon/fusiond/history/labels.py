@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from fusiond.backend.ledger import Event, Ledger, StoredLabel, Truth, this_user
 from fusiond.columns.decisions import ACCEPT, OUTCOMES, Decisions, Reason
 from fusiond.errors import InputError, suggestion
-from fusiond.history.archive import Archive
+from fusiond.history.archive import Archive, decision_with
+from fusiond.history.pieces import page_groups
 from fusiond.history.traces import endings
 from fusiond.limits import LABELS_PER_EVENT
 from fusiond.timeline.locks import lock_key
@@ -157,13 +158,12 @@ def _decisions_meant(
 def _pages_to_search(archive: Archive, ids: set[int | str]) -> Iterator[Decisions]:
     numbers = [id_ for id_ in ids if isinstance(id_, int)]
     if len(numbers) < len(ids) or len(numbers) > FEW_IDS:
-        yield from archive.pages()
+        yield from page_groups(archive)
         return
     for number in numbers:
-        if 0 < number < 1 << 63:
-            page = next((page for page in archive.pages(number) if number in page.id), None)
-            if page is not None:
-                yield page
+        decision = decision_with(archive, number)
+        if decision is not None:
+            yield decision
 
 
 def _unlabelled(page: Decisions) -> Iterator[StoredLabel]:
@@ -253,6 +253,11 @@ def _check_subject(
     taken_for = claims or {name_key(own.admitted) for own in decisions if own.admitted}
     if truth == "impostor" and subject in taken_for:
         raise InputError("the subject is who they were taken for, so they were no impostor")
+
+
+def subject_of(label: StoredLabel) -> str | None:
+    """Who it says that they really were."""
+    return label.subject or (label.claim if label.truth == "genuine" else None)
 
 
 def kind_of(label: StoredLabel) -> str:

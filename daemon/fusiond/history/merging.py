@@ -16,10 +16,11 @@ from itertools import zip_longest
 
 import numpy as np
 
-from fusiond.columns.arrays import Ints, microseconds, ranks_within, starts_of
+from fusiond.columns.arrays import Ints, microseconds, ranks_within
 from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import Decisions, Reason
-from fusiond.engine.windows import Marks, joined_marks
+from fusiond.engine.windows import Marks
+from fusiond.history.pieces import Placed
 from fusiond.policy.schema import Policy
 from fusiond.timeline.entries import Entry, Timeline
 
@@ -43,9 +44,10 @@ def decided_again(
 def _runs(entries: list[Entry], policies: _Policies) -> Iterator[list[Entry]]:
     """Entries to merge. Routes share nothing, so only each one's own must stay in order."""
     runs: defaultdict[str, list[list[Entry]]] = defaultdict(list)
-    can_follow: dict[str, Entry] = {}
+    last_plain: dict[str, Entry] = {}
     for entry, following in zip_longest(entries, entries[1:]):
-        last = can_follow.pop(entry.route, None)
+        last = last_plain.pop(entry.route, None)
+        # A route's first entry may bring a new policy, for all that is known here.
         same_policy = bool(runs[entry.route]) and runs[entry.route][-1][-1].policy == entry.policy
         is_plain = same_policy and _is_plain(entry, following, policies(entry.policy))
         if is_plain and last and entry.now > last.now + _NEXT_INSTANT_SECONDS:
@@ -53,7 +55,7 @@ def _runs(entries: list[Entry], policies: _Policies) -> Iterator[list[Entry]]:
         else:
             runs[entry.route].append([entry])
         if is_plain:
-            can_follow[entry.route] = entry
+            last_plain[entry.route] = entry
     return (run for of_route in runs.values() for run in of_route)
 
 
@@ -76,21 +78,16 @@ def _merged(run: list[Entry]) -> Entry:
     filled = [entry for entry in run if entry.marks]
     if not filled:
         return merged
-    batches = [entry.batch for entry in filled]
-    sizes = list(map(len, batches))
-    names = [name for batch in batches for name in batch.attempt.names]
-    first_name = starts_of(np.array([len(batch.attempt.names) for batch in batches]))
-    codes = np.concatenate([batch.attempt.codes for batch in batches]) + first_name.repeat(sizes)
-    marks = joined_marks([entry.marks for entry in filled])
-    stretch, latest = _stretches(marks)
-    attempt = Coded([names[name] for name in latest.tolist()], stretch[codes])
-    time = np.repeat([entry.now for entry in filled], sizes)
-    has_fates = any(entry.fates is not None for entry in filled)
+    placed = Placed.of(filled)
+    stretch, latest = _stretches(placed.marks)
+    names = [placed.attempt.names[name] for name in latest.tolist()]
+    attempt = Coded(names, stretch[placed.attempt.codes])
+    batch = Batch.join([entry.batch for entry in filled])
     return replace(
         merged,
-        batch=replace(Batch.join(batches), attempt=attempt, time=time),
-        marks={name: column[latest] for name, column in marks.items()},
-        fates=np.concatenate([entry.fate_of_each for entry in filled]) if has_fates else None,
+        batch=replace(batch, attempt=attempt, time=placed.time),
+        marks={name: column[latest] for name, column in placed.marks.items()},
+        fates=placed.fates,
         interrupted={span: way for entry in filled for span, way in entry.interrupted.items()},
     )
 

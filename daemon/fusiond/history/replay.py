@@ -29,8 +29,9 @@ from fusiond.columns.decisions import (
 from fusiond.errors import InputError
 from fusiond.history.archive import Archive
 from fusiond.history.comparison import Comparison, keyed_frame, stored_frames
+from fusiond.history.facts import stored_facts
 from fusiond.history.merging import decided_again
-from fusiond.history.pieces import entry_pieces, page_groups, page_pieces
+from fusiond.history.pieces import entry_pieces, page_groups
 from fusiond.history.traces import endings
 from fusiond.tables.write import decisions_frame
 from fusiond.timeline.entries import Entry, Timeline, public_ids
@@ -54,18 +55,18 @@ def reproduce(archive: Archive, policy_name: str | None = None) -> Comparison:
     """With a name, only that policy's decisions are given."""
     # These fix where they end before the decisions do, so that none outruns its stored decision.
     reruns = [_Rerun(archive, partition) for partition in range(archive.partitions)]
-    columns: dict[str, None] = {}
-    names: set[str] = set()
+    shapes: dict[Legend, Decisions] = {}
     with_endings: set[tuple[int, int]] = set()
     upgraded = -math.inf
     for stored in page_groups(archive):
         if stored.legend.by_earlier_release:
             upgraded = max(upgraded, float(stored.time.max()))
-        columns.update(dict.fromkeys(decisions_frame(stored[:0]).columns))
-        names.add(stored.legend.route)
+        shapes[stored.legend] = stored[np.zeros(0, np.intp)]
         with_endings.update(_windows_of(stored[endings(stored)], archive.partitions))
-    if not columns:
+    if not shapes:
         raise InputError("there are no decisions to compare")
+    columns = dict.fromkeys(n for none in shapes.values() for n in decisions_frame(none).columns)
+    names = {legend.route for legend in shapes}
     for (partition, window), gaps in _gaps(archive, with_endings).items():
         reruns[partition].gaps[window] = gaps
     frames = _compared(archive, reruns)
@@ -88,23 +89,18 @@ def _gaps(archive: Archive, windows: set[tuple[int, int]]) -> dict[tuple[int, in
     if not windows:
         return gaps
     last_kept = dict.fromkeys(windows, -math.inf)
-
-    def facts(stored: Decisions) -> Iterator[tuple[tuple[int, int], float, bool]]:
-        own = _windows_of(stored, archive.partitions)
-        return zip(own, stored.time.tolist(), endings(stored).tolist(), strict=True)
-
-    for pages in page_pieces(archive):
-        for window, time, is_ending in pages.each(facts):
-            if window not in windows:
-                continue
-            found = gaps[window]
-            in_gap = bool(found) and found[-1].before == math.inf
-            if not is_ending:
-                last_kept[window] = time
-                if in_gap:
-                    found[-1].before = time
-            elif not in_gap:
-                found.append(_Gap(after=last_kept[window]))
+    for decision in stored_facts(archive):
+        window = (decision.id % archive.partitions, decision.window)
+        if window not in windows:
+            continue
+        found = gaps[window]
+        in_gap = bool(found) and found[-1].before == math.inf
+        if not decision.is_ending:
+            last_kept[window] = decision.time
+            if in_gap:
+                found[-1].before = decision.time
+        elif not in_gap:
+            found.append(_Gap(after=last_kept[window]))
     return gaps
 
 

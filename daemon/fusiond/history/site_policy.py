@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from fusiond.config import Settings
 from fusiond.history.archive import Archive
-from fusiond.history.export import Selection, observed_entries
+from fusiond.history.export import Selection, observed_entries, refuse_several_policies
 from fusiond.policy.model_file import read_model
 from fusiond.policy.schema import Expert, Policy
 
@@ -23,9 +23,12 @@ class SitePolicy:
     @classmethod
     def of(cls, archive: Archive, selection: Selection) -> Self:
         last_used: dict[str, float] = {}
+        names: set[str] = set()
         for partition in range(archive.partitions):
             for entry in observed_entries(archive, partition, selection):
                 last_used[entry.policy] = max(entry.now, last_used.get(entry.policy, entry.now))
+                names.add(entry.route)
+        refuse_several_policies(names)
         if not last_used:
             raise selection.found_nothing()
         policies = [archive.policy(hash_) for hash_ in sorted(last_used, key=last_used.__getitem__)]

@@ -14,16 +14,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fusiond.columns.arrays import Bools
-from fusiond.columns.batch import Coded
-from fusiond.columns.decisions import OUTCOMES, Decisions
+from fusiond.columns.arrays import Bools, microseconds
+from fusiond.columns.batch import Batch
 from fusiond.engine.windows import NEVER
 from fusiond.fusion.rows import IGNORED, has_fate
 from fusiond.history.archive import Archive
 from fusiond.history.export import Selection, observed_entries, stored_table
+from fusiond.history.facts import Facts, stored_facts
 from fusiond.history.labels import visit_id
 from fusiond.history.lists import has_opinion, leaders
-from fusiond.history.traces import endings
+from fusiond.history.pieces import Placed, entry_pieces
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
 from fusiond.timeline.entries import Entry
@@ -92,22 +92,20 @@ class _Decided:
         self.visits: dict[str, Visit] = {}
         self.followed: dict[str, Visit] = {}  # by window, where the engine said whose it was
         self.observed: set[str] = set()
-        for page in archive.pages():
-            if selection.policy in (None, page.legend.route):
-                self._add(page[(page.time >= selection.since) & ~endings(page)])
+        for decision in stored_facts(archive):
+            is_chosen = selection.policy in (None, decision.policy_name)
+            if is_chosen and decision.time >= selection.since and not decision.is_ending:
+                self._add(decision)
 
-    def _add(self, page: Decisions) -> None:
-        columns = (page.id, page.attempt, page.time, page.claim, page.outcome, page.observations)
-        rows = zip(*(own.tolist() for own in (*columns, page.visit, page.window)), strict=True)
-        for decision, door, time, claim, outcome, observations, number, window in rows:
-            id_ = visit_id(door, number)
-            visit = self.visits.setdefault(id_, Visit(id_, door, time))
-            visit.claim = visit.claim or claim
-            visit.decided(decision, OUTCOMES[outcome])
-            if observations:
-                self.observed.add(id_)
-            if page.legend.has_visits:
-                self.followed[visit_id(door, window)] = visit
+    def _add(self, decision: Facts) -> None:
+        id_ = visit_id(decision.attempt, decision.visit)
+        visit = self.visits.setdefault(id_, Visit(id_, decision.attempt, decision.time))
+        visit.claim = visit.claim or decision.claim
+        visit.decided(decision.id, decision.outcome)
+        if decision.observations:
+            self.observed.add(id_)
+        if decision.has_visits:
+            self.followed[visit_id(decision.attempt, decision.window)] = visit
 
 
 def stored_visits(archive: Archive, selection: Selection) -> list[Visit]:
@@ -144,34 +142,41 @@ def _described(visit: Visit, first: _Window) -> Visit:
 def _windows(archive: Archive, partition: int, selection: Selection) -> Iterator[_Window]:
     """In the order of their opening."""
     found: dict[int, _Window] = {}
-    for entry in observed_entries(archive, partition, selection):
-        policy = archive.policy(entry.policy)
-        batch = entry.batch
-        for attempt, number in zip(
-            batch.attempt.names, entry.marks["serial"].tolist(), strict=True
-        ):
-            if number not in found:
-                found[number] = _Window(
-                    id=visit_id(attempt, number),
-                    door=attempt,
-                    time=entry.now + entry.wall_offset,
-                    began=entry.now,
-                    last_heard=entry.now,
-                    pause_seconds=policy.window.seconds,
-                )
-            found[number].last_heard = entry.now
-        _count_rows(found, entry, policy)
+    for piece in entry_pieces(observed_entries(archive, partition, selection)):
+        by_policy: defaultdict[str, list[Entry]] = defaultdict(list)
+        for entry in piece:
+            _note_windows(found, entry, archive.policy(entry.policy))
+            by_policy[entry.policy].append(entry)
+        for entries in by_policy.values():
+            _count_rows(found, archive, entries)
     return iter(found.values())
 
 
-def _count_rows(found: dict[int, _Window], entry: Entry, policy: Policy) -> None:
-    judged = _were_judged(entry, policy)
-    batch = entry.batch[judged]
+def _note_windows(found: dict[int, _Window], entry: Entry, policy: Policy) -> None:
+    numbers = entry.marks["serial"].tolist()
+    for attempt, number in zip(entry.batch.attempt.names, numbers, strict=True):
+        if number not in found:
+            found[number] = _Window(
+                id=visit_id(attempt, number),
+                door=attempt,
+                time=entry.now + entry.wall_offset,
+                began=entry.now,
+                last_heard=entry.now,
+                pause_seconds=policy.window.seconds,
+            )
+        found[number].last_heard = entry.now
+
+
+def _count_rows(found: dict[int, _Window], archive: Archive, entries: list[Entry]) -> None:
+    """Of entries under one policy."""
+    placed = Placed.of(entries)
+    judged = _were_judged(archive, entries, placed)
+    batch = Batch.join([entry.batch for entry in entries])[judged]
     rows = zip(
-        entry.windows[judged].tolist(),
+        placed.mark_of_each("serial")[judged].tolist(),
         batch.expert.tolist(),
         has_opinion(batch).tolist(),
-        leaders(policy, batch).tolist(),
+        leaders(archive.policy(entries[0].policy), batch).tolist(),
         [None] * len(batch) if batch.claim is None else batch.claim.tolist(),
         strict=True,
     )
@@ -183,13 +188,14 @@ def _count_rows(found: dict[int, _Window], entry: Entry, policy: Policy) -> None
             window.leads[expert][leader] += 1
 
 
-def _were_judged(entry: Entry, policy: Policy) -> Bools:
-    """A late row may well be of the next person."""
-    if policy.window.kind == "sliding":
-        return np.ones(len(entry.batch), bool)
-    due = entry.marks["due"][entry.batch.attempt.codes]
-    judged: Bools = (due != NEVER) & (due > round(entry.now * 1e6))
-    return judged & ~has_fate(entry.fate_of_each, IGNORED)
+def _were_judged(archive: Archive, entries: list[Entry], placed: Placed) -> Bools:
+    """A late row may well be of the next person. No row is late for a sliding window."""
+    due = placed.mark_of_each("due")
+    judged: Bools = (due != NEVER) & (due > microseconds(placed.time))
+    if placed.fates is not None:
+        judged &= ~has_fate(placed.fates, IGNORED)
+    slides = [archive.policy(entry.policy).window.kind == "sliding" for entry in entries]
+    return judged | np.repeat(slides, [len(entry.batch) for entry in entries])
 
 
 def visits_table(archive: Archive, selection: Selection, wanted: Set[str]) -> Table:
@@ -202,13 +208,12 @@ def windows_table(
 ) -> Table:
     """Judged rows. From a window's id and the arrival time, `rename` gives an attempt or None."""
 
-    def renamed(entry: Entry) -> Entry:
-        attempts = entry.batch.attempt
-        ids = list(map(visit_id, attempts.names, entry.marks["serial"].tolist()))
-        names = [rename(id_, entry.now) for id_ in ids]
-        kept = np.array([name is not None for name in names])[attempts.codes]
-        kept &= _were_judged(entry, archive.policy(entry.policy))
-        attempt = Coded([name or id_ for name, id_ in zip(names, ids, strict=True)], attempts.codes)
-        return replace(entry, batch=replace(entry.batch, attempt=attempt)).only(kept)
+    def renamed(entries: list[Entry], table: Table) -> Table:
+        placed = Placed.of(entries)
+        ids = map(visit_id, placed.attempt.names, placed.marks["serial"].tolist())
+        times = placed.time[placed.first_rows()].tolist()
+        attempt = placed.attempt.renamed(list(map(rename, ids, times)))
+        kept = (attempt.codes >= 0) & _were_judged(archive, entries, placed)
+        return replace(table, batch=replace(table.batch, attempt=attempt)[kept])
 
     return stored_table(archive, selection, renamed)

@@ -5,6 +5,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -84,7 +85,8 @@ def _steps(
     """Rows, the time that they take the engine to, and the wall clock's offset until then."""
     left_out: Counter[str] = Counter()
     wall_offset = 0.0
-    for piece in alike_pieces(_arrivals(archive, selection)):
+    between_steps = groupby(_arrivals(archive, selection), lambda entry: entry.wall_offset)
+    for piece in (own for _, entries in between_steps for own in alike_pieces(archive, entries)):
         if piece[0].wall_offset != wall_offset:
             yield NOTHING, piece[0].now, wall_offset
             wall_offset = piece[0].wall_offset

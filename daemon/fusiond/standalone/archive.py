@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from fusiond.backend.clock import Clock
-from fusiond.backend.ledger import Event, EventChange, encode_event, this_user
+from fusiond.backend.ledger import Event, EventChange, decode_event, encode_event, this_user
 from fusiond.backend.locking import ShutOut
 from fusiond.columns.decisions import Decisions
 from fusiond.config import Config
@@ -100,7 +100,9 @@ class FolderArchive:
         record_in_folder(self._state_dir, self._endpoint, event)
 
     def amend_events(self, change: EventChange, then: Event | None = None) -> None:
-        for place, event in self.events():
+        # Each is read just before it is written, since another `forget` may be amending it.
+        for place, body in self._bodies("ledger", (place for place, _ in self.events())):
+            event = decode_event(body)
             amended = change(event)
             if amended != event:
                 self._store.replace("ledger", place, encode_event(amended))

@@ -39,6 +39,7 @@ Log = Literal["entries", "pages", "ledger"]
 """The tables of entries, of decisions and of events."""
 
 _LAST_ROW = (1 << 63) - 1
+_READ_AHEAD_BYTES = 128 << 10
 _MOST_PAGES = (1 << 32) - 2  # SQLite's own limit
 _LEAST_WRITTEN_BYTES = 2 * PAGE_BYTES  # by a transaction
 _LARGE_COMMIT_BYTES = 8 * PAGE_BYTES
@@ -249,12 +250,24 @@ class SqliteStore:
     def blobs(
         self, log: Log, after: int = 0, *, until_now: bool = False
     ) -> Iterator[tuple[int, bytes]]:
-        """One query each, so that a slow reader never pins the write-ahead log."""
+        """Each query is over before anything is yielded, so a slow reader never pins the
+        write-ahead log. Many callers want only the first, so it reads ahead little by little.
+        """
         last = self.query(f"SELECT max(id) FROM {log}")[0][0] if until_now else _LAST_ROW
-        sql = f"SELECT id, body FROM {log} WHERE id > ? AND id <= ? ORDER BY id LIMIT 1"
-        while found := self.query(sql, after, last):
-            after = found[0][0]
-            yield found[0]
+        sql = f"SELECT id, body FROM {log} WHERE id > ? AND id <= ? ORDER BY id"
+        read_bytes = 0
+        while True:
+            found = []
+            enough = read_bytes + min(read_bytes, _READ_AHEAD_BYTES)
+            with self._guarded(), closing(self._connection.execute(sql, (after, last))) as rows:
+                for after, body in rows:
+                    found.append((after, body))
+                    read_bytes += len(body)
+                    if read_bytes >= enough:
+                        break
+            if not found:
+                return
+            yield from found
 
     def replace(self, log: Log, row: int, body: bytes | None) -> None:
         began = time.monotonic()

@@ -5,7 +5,6 @@ the format: renaming an attribute changes one side only, and old stores still op
 """
 
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -224,8 +223,7 @@ def encode_decisions(decisions: Decisions) -> bytes:
 
 
 def decode_decisions(blob: bytes, policies: Callable[[str], Policy]) -> Decisions:
-    record = unseal(blob)
-    return _decisions(record, unpack_columns(record["columns"]), policies)
+    return _decisions(unseal(blob), policies)
 
 
 def decode_pages(
@@ -235,33 +233,36 @@ def decode_pages(
 
     Also returns the number of each decision's blob, group after group.
     """
-    alike: defaultdict[tuple[object, ...], dict[int, Any]] = defaultdict(dict)
+    alike: dict[tuple[object, ...], tuple[dict[str, Any], list[int]]] = {}
     for number, record in enumerate(map(unseal, blobs)):
-        alike[record["policy"], record.get("route"), *record["columns"]][number] = record
-    groups = []
-    numbers = []
-    for numbered in alike.values():
-        records = list(numbered.values())
-        parts = [record["columns"] for record in records]
-        columns = {name: _unpack_joined([part[name] for part in parts]) for name in parts[0]}
-        groups.append(_decisions(records[0], columns, policies))
-        numbers.append(np.repeat(list(numbered), [part["id"][1][0] for part in parts]))
-    return groups, np.concatenate(numbers)
+        columns = record["columns"]
+        dtypes = [column[0] for column in columns.values() if isinstance(column, list)]
+        kind = (record["policy"], record.get("route"), *columns, *dtypes)
+        if kind not in alike:
+            alike[kind] = record | {"columns": {n: _emptied(c) for n, c in columns.items()}}, []
+        joined, numbers = alike[kind]
+        for held, column in zip(joined["columns"].values(), columns.values(), strict=True):
+            if isinstance(column, list):
+                held[2] += column[2]
+            else:
+                held["items"] += column["items"]
+        _, (rows,), _ = columns["id"]
+        numbers += [number] * rows
+    groups = [_decisions(joined, policies) for joined, _ in alike.values()]
+    return groups, np.concatenate([numbers for _, numbers in alike.values()])
 
 
-def _unpack_joined(parts: list[Any]) -> Any:
-    if isinstance(parts[0], dict):
-        return objects([item for part in parts for item in part["items"]])
-    dtypes, shapes, data = zip(*parts, strict=True)
-    if len(set(dtypes)) > 1:
-        return np.concatenate(list(map(_unpack, parts)))
-    return _unpack([dtypes[0], (-1, *shapes[0][1:]), b"".join(data)])
+def _emptied(packed: Any) -> Any:
+    """A packed column with no rows, to which any number may be added."""
+    if isinstance(packed, list):
+        dtype, shape, _ = packed
+        return [dtype, (-1, *shape[1:]), bytearray()]
+    return {"items": []}
 
 
-def _decisions(
-    record: dict[str, Any], columns: dict[str, Any], policies: Callable[[str], Policy]
-) -> Decisions:
+def _decisions(record: dict[str, Any], policies: Callable[[str], Policy]) -> Decisions:
     policy = policies(record["policy"])
+    columns = unpack_columns(record["columns"])
     legend = Legend(
         policy=record["policy"],
         experts=policy.names,

@@ -13,6 +13,7 @@ from fusiond.columns.decisions import Decisions
 from fusiond.columns.records import records
 from fusiond.config import Settings
 from fusiond.errors import InputError
+from fusiond.history.archive import decision_with
 from fusiond.history.explain import explain
 from fusiond.history.labels import FEW_IDS, Statement, put_labels
 from fusiond.history.pieces import placed_pages
@@ -184,10 +185,10 @@ class Desk:
 
     def _frames(self, id_: int, policy: Policy) -> list[Frame]:
         """By when they were captured. There are none if it is pruned, or of another policy."""
-        page = next((page for page in self._store.pages(id_) if id_ in page.id), None)
-        if page is None or page.legend.policy != policy.hash:
+        decision = decision_with(self._store, id_)
+        if decision is None or decision.legend.policy != policy.hash:
             return []
-        start = float(page.start[page.id == id_][0])
+        start = float(decision.start[0])
         rows = explain(self._store, id_)["observations"] or []
         return [Frame(start + row["time"] - row.get("age", 0.0), row) for row in rows]
 

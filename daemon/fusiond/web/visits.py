@@ -15,11 +15,10 @@ from functools import lru_cache
 from msgspec import Struct
 
 from fusiond.backend.ledger import StoredLabel
-from fusiond.columns.decisions import ACCEPT, OUTCOMES, Decisions
 from fusiond.history.archive import Archive
-from fusiond.history.labels import Labels
-from fusiond.history.pieces import placed_pages
-from fusiond.history.traces import endings, has_known_winner
+from fusiond.history.facts import Facts, facts
+from fusiond.history.labels import Labels, subject_of
+from fusiond.history.pieces import page_pieces
 from fusiond_client.doors import door_of
 from fusiond_client.names import name_key
 
@@ -49,10 +48,7 @@ class Visit(Struct, gc=False):
     @property
     def subject(self) -> str | None:
         """Who the label says it was."""
-        label = self.label
-        if label is None:
-            return None
-        return label.subject or (label.claim if label.truth == "genuine" else None)
+        return None if self.label is None else subject_of(self.label)
 
 
 @dataclass(frozen=True)
@@ -90,9 +86,11 @@ class Visits:
         """Read what is new, for about so long at most."""
         self._follow_ledger()
         deadline = time.monotonic() + seconds
-        for place, page in placed_pages(self._archive, self._place):
-            self._add(place, page)
-            self._place = place
+        for pages in page_pieces(self._archive, self._place):
+            for place, decision in zip(pages.places.tolist(), pages.each(facts), strict=True):
+                if not decision.is_ending:
+                    self._add(place, decision)
+                self._place = place
             if time.monotonic() > deadline:
                 break
         else:
@@ -111,38 +109,29 @@ class Visits:
                 if visit := self._by_decision.get(label.decision):
                     visit.label = label
 
-    def _add(self, place: int, page: Decisions) -> None:
-        legend = page.legend
-        prefix = self._prefixes.get(legend.route, "")
+    def _add(self, place: int, decision: Facts) -> None:
         # A sliding window may pass from one person to another, so each hop is listed alone.
-        numbers = page.visit if legend.has_visits else -page.id
-        is_known = has_known_winner(page) & legend.winner_is_person
-        columns = (page.id, page.attempt, numbers, page.time, page.outcome, page.claim)
-        more = (page.winner_names, is_known, endings(page))
-        rows = zip(*(column.tolist() for column in (*columns, *more)), strict=True)
-        for id_, attempt, number, when, outcome, claim, winner, known, is_ending in rows:
-            if is_ending:
-                continue
-            key = (attempt, number)
-            visit = self._by_key.get(key)
-            if visit is None:
-                door = sys.intern(door_of(attempt, prefix))
-                visit = self._by_key[key] = Visit(key, door, when, [])
-                self.all.append(visit)
-                self.doors[door] += 1
-            visit.decisions.append(id_)
-            self._by_decision[id_] = visit
-            visit.label = self.labels.by_decision.get(id_, visit.label)
-            if visit.outcome != OUTCOMES[ACCEPT]:
-                visit.standing = id_
-                visit.place = place
-                visit.policy_name = legend.route
-                visit.outcome = OUTCOMES[outcome]
-                visit.taken_for = claim or (winner if known else None) or visit.taken_for
+        key = (decision.attempt, decision.visit if decision.has_visits else -decision.id)
+        visit = self._by_key.get(key)
+        if visit is None:
+            prefix = self._prefixes.get(decision.policy_name, "")
+            door = sys.intern(door_of(decision.attempt, prefix))
+            visit = self._by_key[key] = Visit(key, door, decision.time, [])
+            self.all.append(visit)
+            self.doors[door] += 1
+        visit.decisions.append(decision.id)
+        self._by_decision[decision.id] = visit
+        visit.label = self.labels.by_decision.get(decision.id, visit.label)
+        if visit.outcome != "accept":
+            visit.standing = decision.id
+            visit.place = place
+            visit.policy_name = decision.policy_name
+            visit.outcome = decision.outcome
+            visit.taken_for = decision.claim or decision.known_winner or visit.taken_for
 
     def _drop_old(self) -> None:
         """Those that retention has pruned, and those past the limit."""
-        oldest, _ = next(placed_pages(self._archive), (math.inf, None))
+        oldest, _ = next(self._archive.page_bodies(), (math.inf, None))
         while self.all and (self.all[0].place < oldest or len(self.all) > _MOST_VISITS):
             visit = self.all.popleft()
             del self._by_key[visit.key]
