@@ -10,7 +10,7 @@ import pytest
 
 from commands import json_from, refusal, rows_from, run, write_rows
 from fusiond.backends import open_archive
-from fusiond.history.export import EVERYTHING, stored_table
+from fusiond.history.export import stored_table
 from fusiond.policy.model_file import read_model
 from fusiond_client import AsyncExpert
 from fusiond_client.models import Cohort
@@ -63,7 +63,8 @@ def test_rows_stored_with_no_version_have_that_of_their_policy():
     with site_for(RECORD + 'version = "7"\n') as site:
         send(site.connect(), "face", "a", score=0.5, version="7")
         with open_archive(site.config_path) as archive:
-            assert stored_table(archive, EVERYTHING, as_released).batch.version.tolist() == ["7"]
+            archive.amend_entries(0, dict(archive.placed_entries(0)), as_released)
+            assert stored_table(archive).batch.version.tolist() == ["7"]
 
 
 def test_a_model_learns_one_version_and_then_asks_for_it():

@@ -64,7 +64,7 @@ def alike_pieces(archive: Archive, entries: Iterable[Entry]) -> Iterator[list[En
     @cache
     def shape_under(hash_: str) -> object:
         policy = archive.policy(hash_)
-        return policy.fusion.classes, _required_versions(policy)
+        return policy.task.needs_lists, policy.fusion.classes, _required_versions(policy)
 
     for _, alike in groupby(entries, lambda entry: shape_under(entry.policy)):
         yield from entry_pieces(alike)

@@ -195,7 +195,8 @@ def _were_judged(archive: Archive, entries: list[Entry], placed: Placed) -> Bool
     if placed.fates is not None:
         judged &= ~has_fate(placed.fates, IGNORED)
     slides = [archive.policy(entry.policy).window.kind == "sliding" for entry in entries]
-    return judged | np.repeat(slides, [len(entry.batch) for entry in entries])
+    judged |= np.repeat(slides, [len(entry.batch) for entry in entries])
+    return judged
 
 
 def visits_table(archive: Archive, selection: Selection, wanted: Set[str]) -> Table:
