@@ -102,7 +102,8 @@ class AttemptWindows(Windows):
         first = np.where(self.has_ended.take(arrival.slots, axis=0), -1, len(expert))
         if end is not None:
             rows = end.nonzero()[0]
-            np.minimum.at(first, (arrival.window[rows], expert[rows]), rows)
+            cells = arrival.window[rows] * first.shape[1] + expert[rows]
+            np.minimum.at(first.ravel(), cells, rows)
         return first
 
     def _ended(self, arrival: Arrival, columns: Columns) -> Ints:

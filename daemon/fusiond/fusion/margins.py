@@ -106,6 +106,6 @@ def _has_no_more_to_say(pooled: Pooled) -> Bools:
     is_done = rows.ended(shape[0])
     if rows.time is not None:
         last: Ints = np.full(shape, rows.time.min(initial=0))
-        np.maximum.at(last, (rows.expert, pooled.window), rows.captured)
+        np.maximum.at(last.ravel(), rows.cell, rows.captured)
         is_done |= last.max(0) - last >= _RARELY
     return is_done

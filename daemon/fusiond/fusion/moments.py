@@ -48,17 +48,17 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools, good: Bools) -
     """
     windows = len(rows.sizes)
     window = rows.window
-    cell = (rows.expert, window)
+    experts = len(policy.names)
     frames = believed & (policy.has_role["matcher"] & ~policy.later)[rows.expert]
     leader = leaders(rows)
     last_good = np.full(windows, -1)
     np.maximum.at(last_good, window[frames & good], (frames & good).nonzero()[0])
     frames &= (last_good[window] < 0) | (good & (leader == leader[last_good[window]]))
 
-    count = np.zeros((len(policy.names), windows), np.intp)
     is_liveness = policy.has_role["liveness"][rows.expert]
-    np.add.at(count, cell, frames | (believed & is_liveness))
-    most = count[policy.has_role["matcher"]].max(0, initial=0)
+    count = np.bincount(rows.cell[frames | (believed & is_liveness)], minlength=experts * windows)
+    most = count.reshape(experts, windows)[policy.has_role["matcher"]].max(0, initial=0)
+    own_count = count[rows.cell]
     captured = rows.captured
 
     def beside(chosen: Bools, before: Ints | int, after: int) -> Bools:
@@ -71,9 +71,9 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools, good: Bools) -
         return near
 
     # Until it says `end`, what looks like a lone verdict may be the first of a stream.
-    before = np.where(rows.ended(len(policy.names))[cell], _BESIDE_A_TAKE, _BESIDE_A_FRAME)
-    within = beside(frames & (count[cell] == most[window]), _BESIDE_A_FRAME, _BESIDE_A_FRAME)
-    within |= (count[cell] == 1) & beside(frames, before, _BESIDE_A_TAKE)
+    before = np.where(rows.ended(experts).take(rows.cell), _BESIDE_A_TAKE, _BESIDE_A_FRAME)
+    within = beside(frames & (own_count == most[window]), _BESIDE_A_FRAME, _BESIDE_A_FRAME)
+    within |= (own_count == 1) & beside(frames, before, _BESIDE_A_TAKE)
     in_time: Bools = within | ~is_liveness
     return in_time
 

@@ -134,12 +134,11 @@ def _of_whoever_is_there(
 
 def _lead_in(policy: Policy, rows: Rows, good: Bools) -> Bools:
     """Each matcher's frames before its first good one, as of somebody walking up."""
-    cell = (rows.expert, rows.window)
-    place = np.arange(len(good))
-    first_good = np.full((len(policy.names), len(rows.sizes)), len(good))
-    np.minimum.at(first_good, cell, np.where(good, place, len(good)))
-    has_one = first_good[cell] < len(good)
-    lead_in: Bools = has_one & (place < first_good[cell]) & policy.has_role["matcher"][rows.expert]
+    first_good = np.full(len(policy.names) * len(rows.sizes), len(good))
+    np.minimum.at(first_good, rows.cell[good], good.nonzero()[0])
+    own = first_good[rows.cell]
+    is_before_one = (own < len(good)) & (np.arange(len(good)) < own)
+    lead_in: Bools = is_before_one & policy.has_role["matcher"][rows.expert]
     return lead_in
 
 
@@ -156,8 +155,7 @@ def pool(policy: Policy, rows: Rows, level: int = -1, *, by_margin: bool = False
     """Under a model, no more frames are pooled than it has at that level."""
     experts = len(policy.experts)
     windows = len(rows.sizes)
-    cells = np.multiply(rows.expert, windows, dtype=np.intp)
-    cells += rows.window
+    cells = rows.cell
 
     def tally(some: Ints) -> Ints:
         return np.bincount(some, minlength=experts * windows).reshape(experts, windows)

@@ -20,7 +20,10 @@ _BLANKS = {"score": np.nan, "gallery": np.nan, "age": np.nan, "claim": -1, "end"
 
 @dataclass
 class Rows:
-    """Windows end to end, each in arrival order. `sizes` has a row per window."""
+    """Windows end to end, each in arrival order. `sizes` has a row per window.
+
+    Change one only by `replace`, since it remembers what follows from its columns.
+    """
 
     sizes: Ints
     expert: Ints  # index into the policy's experts
@@ -50,6 +53,13 @@ class Rows:
         return np.arange(len(self.sizes)).repeat(self.sizes)
 
     @cached_property
+    def cell(self) -> Ints:
+        """Of each row: its place in a flattened table of experts by windows."""
+        cell: Ints = np.multiply(self.expert, len(self.sizes), dtype=np.intp)
+        cell += self.window
+        return cell
+
+    @cached_property
     def captured(self) -> Ints:
         """In microseconds. A row that states no age was captured as it arrived."""
         assert self.time is not None
@@ -63,7 +73,7 @@ class Rows:
         """Experts by windows: which have said `end`."""
         ended = np.zeros((experts, len(self.sizes)), bool)
         if self.end is not None:
-            ended[self.expert[self.end], self.window[self.end]] = True
+            ended.put(self.cell[self.end], True)
         return ended
 
     @property
