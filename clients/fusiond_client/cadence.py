@@ -5,9 +5,8 @@ there. So those wait until the *delay* has passed since the last message. The fi
 a *run* do not. One begins after a pause or an `end`, and with a new claim or a list's new leader.
 """
 
-from fusiond_client.wire import MAX_REMEMBERED_ATTEMPTS
+from fusiond_client.wire import FIRST_FRAMES, MAX_REMEMBERED_ATTEMPTS
 
-_FIRST_FRAMES = 3  # enough for an early decision
 _OLDEST_DELAYS = 4  # a frame that is older than this many could go stale while it waited
 
 
@@ -15,9 +14,10 @@ class Cadence:
     """Any thread may call it. A race can only send a frame sooner, or one delay later."""
 
     def __init__(self) -> None:
-        # The daemon's pong gives these two.
+        # The daemon's pong gives these three.
         self.delay_seconds = 0.0
         self.has_distances = False
+        self.first_frames = FIRST_FRAMES
         # By attempt: when its last frame came, its claim and leader, and the length of its run.
         self._runs: dict[str, tuple[float, str | None, str | None, int]] = {}
 
@@ -42,7 +42,7 @@ class Cadence:
         _, _, last_leader, length = run
         if leader == last_leader:
             self._runs[attempt] = now, claim, leader, length + 1
-            repeats = length >= _FIRST_FRAMES
+            repeats = length >= self.first_frames
         else:
             self._runs[attempt] = now, claim, leader, 1
             # A stranger's lists have another leader on nearly every frame, which is no news.

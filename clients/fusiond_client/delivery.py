@@ -309,6 +309,7 @@ class Delivery(threading.Thread):
     def _take_pong(self, pong: Message) -> None:
         self.cadence.delay_seconds = pong.get("delay_seconds", 0.0)
         self.cadence.has_distances = pong.get("distances", self.cadence.has_distances)
+        self.cadence.first_frames = pong.get("first_frames", self.cadence.first_frames)
         if not self._link.knows_time:
             # Stamped by a clock that has since stepped back, an old frame would look fresh.
             self._link.ping()

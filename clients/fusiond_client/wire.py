@@ -17,6 +17,7 @@ MAX_GALLERY = 1_000_000
 MAX_LOGINS_IN_A_MESSAGE = 128
 MAX_LOGIN_FRAMES = 1_000  # in one login, and in all those of a message
 MAX_LOGIN_BYTES = 256 << 10
+FIRST_FRAMES = 3  # of a visit: enough for an early decision
 MAX_DELAYED_ROWS = 256  # that wait at a sensor to share a message; a larger batch is bulk work
 
 # Bounds on what a client holds.

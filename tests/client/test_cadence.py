@@ -14,16 +14,16 @@ def went_at_once(wire, sensor, *score, **fields):
     return not sensor.pending
 
 
-def steady_sensor(wire, *score, **fields):
+def steady_sensor(wire, *score, first_frames=3, **fields):
     face = wire.sensor("face")
     went = [went_at_once(wire, face, *score, **fields) for _ in range(5)]
-    assert went == [True, True, True, False, False]
+    assert went == [True] * first_frames + [False] * (5 - first_frames)
     return face
 
 
 def test_a_steady_camera_sends_four_messages_a_second_and_loses_no_frame():
     with wired("[window]\nseconds = 30.0\n[experts.face]") as wire:
-        face = steady_sensor(wire, 0.9)
+        face = steady_sensor(wire, 0.9, first_frames=1)
         frames = round(2 / STEP)
         messages = sum(went_at_once(wire, face, 0.9) for _ in range(frames))
         assert 7 <= messages <= 8
@@ -34,7 +34,7 @@ def test_a_steady_camera_sends_four_messages_a_second_and_loses_no_frame():
 
 @pytest.mark.parametrize("news", ["claim", "pause", "old frame"])
 def test_news_under_a_name_in_constant_use_goes_at_once(news):
-    with wired("[experts.face]") as wire:
+    with wired("[window]\nearly = true\n[experts.face]") as wire:
         face = steady_sensor(wire, 0.9, claim="ann")
         fields = {"claim": "bo" if news == "claim" else "ann"}
         if news == "pause":

@@ -87,6 +87,52 @@ def test_heartbeats_and_readers_are_answered_while_frames_wait(site):
     assert (pong["pong"], page["decisions"], ack) == (1, [], {"ack": 2})
 
 
+def answers_to_a_ticket_that_comes_with(site, row):
+    """Those sent before the row's commit and after it, at a door where Ann has been accepted."""
+    site.connect().tell(frame(site, end=True))
+    site.advance(0.01)
+    ticket = {"read": {"attempt": "door", "ticket": "t"}}
+    share = [(("", b"peer"), msgpack.packb(message)) for message in (row, ticket)]
+    events = []
+    commit = site.daemon._backend.commit
+
+    def noting_commit(submission):
+        events.append("commit")
+        return commit(submission)
+
+    def send(_, reply):
+        if "decisions" in (fields := msgpack.unpackb(reply)):
+            events.append([decision["claim"] for decision in fields["decisions"]])
+
+    with (
+        patch.object(site.daemon._pacer, "_wait", lambda _: [iter(share)]),
+        patch.object(site.daemon._backend, "commit", noting_commit),
+        patch.object(site.daemon._sockets, "send", send),
+    ):
+        site.daemon.run_round(5)
+    return events
+
+
+def test_a_ticket_does_not_wait_for_the_commit_of_another_doors_frames(site):
+    elsewhere = frame(site, 2, attempt="back", end=True)
+    assert answers_to_a_ticket_that_comes_with(site, elsewhere) == [["ann"], "commit"]
+
+
+def test_a_ticket_waits_for_the_commit_of_a_newcomers_frame(site):
+    newcomer = frame(site, 2, claim="bo")
+    assert answers_to_a_ticket_that_comes_with(site, newcomer) == ["commit", []]
+
+
+@pytest.mark.parametrize(
+    ("policy", "first_frames"),
+    [("[experts.face]", 1), ("[window]\nearly = true\n[experts.face]", 3), (POLICY, 3)],
+)
+def test_more_than_a_first_frame_is_hurried_only_where_a_policy_can_use_it(policy, first_frames):
+    with site_for(policy) as site:
+        _, (pong,) = play_round(site, {"ping": 1, "expert": "face"})
+    assert pong["first_frames"] == first_frames
+
+
 def test_a_readers_ping_costs_no_commit(site):
     script = frame(site), {"ping": 1, "peer": b"reader"}, frame(site, 2, end=True)
     taken, (pong, ack) = play_round(site, *script)
@@ -201,7 +247,6 @@ def test_the_beat_follows_a_crowd_at_once_and_stops_when_it_has_gone():
     crowd.count(0.1)
     assert crowd.beat_seconds == 0
     crowd.add(senders(100_000))
-    crowd.count(0.2)
     assert 0 < crowd.beat_seconds <= 0.012
     crowd.count(3.0)
     crowd.count(6.0)

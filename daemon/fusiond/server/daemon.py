@@ -42,6 +42,7 @@ log = logging.getLogger("fusiond")
 
 _CHORE_SECONDS = 0.2
 _WAIT_FOR_DEADLINE_SECONDS = 0.06
+_TICKETS_SECONDS = 0.002  # for which a commit may wait while they are answered
 _LABEL_SECONDS = 0.01  # between looks at the thread that finds labels' decisions
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -191,6 +192,10 @@ class Daemon:
         began = self._pacer.began
         self._delays.measure()
         self._logins.begin(intake)
+        if intake.asks_only_of_stored_visits and self._seconds_until_deadline() > 0:
+            # The commit cannot change their answers, so they need not wait for it.
+            self._begin_reads(intake)
+            self._readers.serve(time.monotonic(), _TICKETS_SECONDS)
         submission = self._submission(intake)
 
         # A read from "now" must see what the messages that came with it go on to decide.
@@ -202,6 +207,7 @@ class Daemon:
         self._readers.serve(began + spent, self._pacer.seconds_for_readers(spent))
         for peer, reply in intake.replies(committed is not None):
             self._sockets.send(peer, _encode(reply))
+        self._pacer.note_replies()
 
         self._take_stock(intake, submission, committed, spent)
         self._follow_routes()
@@ -210,15 +216,13 @@ class Daemon:
             self._next_chores = 0.0
 
     def _begin_reads(self, intake: Intake) -> None:
-        for peer, request in intake.requests:
-            if request.read is not None:
-                key = self._keyring.keys.get(peer[0])
-                self._readers.begin(peer, request.read, key, self._pacer.began)
+        for peer, read in intake.reads:
+            self._readers.begin(peer, read, self._keyring.keys.get(peer[0]), self._pacer.began)
+        intake.reads.clear()
 
     def _answer_requests(self, intake: Intake) -> None:
         for peer, request in intake.requests:
-            if request.read is None:
-                self._answer(peer, request)
+            self._answer(peer, request)
         intake.requests.clear()
         if self._labeller.is_busy:
             self._store_labels()
@@ -357,7 +361,9 @@ class Daemon:
             hint = suggestion(expert, list(routes.experts))
             raise Refusal(Code.UNKNOWN_EXPERT, f"unknown expert {expert!r}: {hint}")
         self._monitor.heartbeat(expert, peer)
-        return pong | {"distances": expert in self._widths.distances}
+        pong["distances"] = expert in self._widths.distances
+        pong["first_frames"] = self._widths.first_frames
+        return pong
 
     def _silent(self, peer: Peer, doors: list[str]) -> dict[str, list[str]]:
         if self._monitor.cluster:

@@ -61,20 +61,20 @@ class Crowd:
 
     def add(self, senders: Iterable[SenderId]) -> None:
         self._senders.update(senders)
+        self.beat_seconds = max(self.beat_seconds, self._beat_for_size())
 
     def count(self, now: float) -> None:
-        """Call it several times a second."""
-        size = len(self._senders)
-        is_due = now >= self._next_count
-        beat_seconds = min(size * _BEAT_SECONDS_PER_SENDER, _LONGEST_BEAT_SECONDS)
-        if size < _FEWEST_IN_A_CROWD:
-            beat_seconds = 0.0
-        # A crowd that grows is followed at once, and one that thins only after a whole count.
-        if is_due or beat_seconds > self.beat_seconds:
-            self.beat_seconds = beat_seconds
-        if is_due:
+        """Call it several times a second. Only a whole count shows that a crowd has thinned."""
+        if now >= self._next_count:
+            self.beat_seconds = self._beat_for_size()
             self._senders.clear()
             self._next_count = now + _COUNTED_SECONDS
+
+    def _beat_for_size(self) -> float:
+        size = len(self._senders)
+        if size < _FEWEST_IN_A_CROWD:
+            return 0.0
+        return min(size * _BEAT_SECONDS_PER_SENDER, _LONGEST_BEAT_SECONDS)
 
 
 class Pacer:
@@ -90,6 +90,7 @@ class Pacer:
         self._crowd = crowd
         self._caught_up = False  # whether it found the sockets empty at some point
         self._next_commit = 0.0
+        self._replied = -math.inf
         self._last_visitor = -math.inf
         self._further_seconds = 0.0
         self._due = 0.0
@@ -149,9 +150,14 @@ class Pacer:
         return True
 
     def _keep_the_beat(self) -> None:
-        early = self.began + self._crowd.beat_seconds - time.monotonic()
+        beat = self._crowd.beat_seconds
+        # A read follows the ack of a visit's last frame, and a look straight after would miss it.
+        early = max(self.began + beat, self._replied + beat / 2) - time.monotonic()
         if early > 0 and not self.backlogged:
             time.sleep(early)
+
+    def note_replies(self) -> None:
+        self._replied = time.monotonic()
 
     def hold_next_commit(self, seconds: float, policies: int) -> None:
         """`seconds` is for a backend whose commits cost far more than their rows.

@@ -42,6 +42,7 @@ from fusiond.server.protocol.messages import (
     UsualSingle,
 )
 from fusiond.server.protocol.widths import Widths
+from fusiond.server.reading.reads import Read
 from fusiond.server.transport.sockets import REMOVED
 from fusiond_client.wire import MAX_DELAYED_ROWS, MAX_MESSAGE_BYTES, Code
 
@@ -54,7 +55,9 @@ class Intake:
     """Call `take` any number of times, then `submission` once, then `replies` once."""
 
     def __init__(self, widths: Widths, backend: Backend, rates: RateLimits, delays: Delays) -> None:
-        self.requests: list[tuple[Peer, Request]] = []  # that have yet to be answered
+        # These two hold only what has yet to be dealt with.
+        self.reads: list[tuple[Peer, Read]] = []
+        self.requests: list[tuple[Peer, Request]] = []  # of any other kind
         self.logins: list[tuple[Peer, Verify, bool]] = []  # with whether it is not a repeat
         self.messages = 0
         self.bytes = 0  # of the frames, and of the columns that they become
@@ -92,7 +95,16 @@ class Intake:
         pinging = {p for p, asked in self.requests if asked.ping is not None and not asked.expert}
         if pinging and not pinging.isdisjoint(self._owed_a_reply()):
             return True
-        # Its rows may show that somebody else has stepped up since the last decision.
+        return self._has_rows_asked_about()
+
+    @property
+    def asks_only_of_stored_visits(self) -> bool:
+        """Whether it has reads, each with a ticket for an attempt that none of its rows is of."""
+        all_have_tickets = 0 < len(self.reads) == len(self._visits_asked_about())
+        return all_have_tickets and not self._has_rows_asked_about()
+
+    def _has_rows_asked_about(self) -> bool:
+        """They may show that somebody else has stepped up since the last decision."""
         return any(map(self._assembler.has_rows_of, self._visits_asked_about()))
 
     @property
@@ -101,8 +113,7 @@ class Intake:
         return self._assembler.ends + len(badges) + len(self.logins)
 
     def _visits_asked_about(self) -> list[str]:
-        reads = (request.read for _, request in self.requests if request.read is not None)
-        return [read.attempt for read in reads if read.ticket is not None and read.attempt]
+        return [read.attempt for _, read in self.reads if read.ticket is not None and read.attempt]
 
     @property
     def may_wait(self) -> bool:
@@ -241,10 +252,12 @@ class Intake:
             return self._take_flawed(peer, decoded)
         if isinstance(decoded, Verify):
             return self._take_logins(peer, decoded)
-        self.requests.append((peer, decoded))
         self._all_requests += 1
-        if decoded.ping is None and decoded.read is None:
-            self._asks_for_commit = True
+        if decoded.read is not None:
+            self.reads.append((peer, decoded.read))
+        else:
+            self.requests.append((peer, decoded))
+            self._asks_for_commit |= decoded.ping is None
         return 0
 
     def _take_batch(self, peer: Peer, batch: SoundBatch) -> int:

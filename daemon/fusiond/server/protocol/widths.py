@@ -6,6 +6,7 @@ from fusiond.limits import LIST_ROW_BYTES, MAX_DELAY_SECONDS
 from fusiond.policy.routes import Routes
 from fusiond.policy.schema import Policy
 from fusiond.policy.versioned import sent_as
+from fusiond_client.wire import FIRST_FRAMES
 
 FLOAT_BYTES = 8
 # A delay must neither make a frame stale, nor keep much of a window's evidence from it.
@@ -15,6 +16,11 @@ _DELAYS_IN_A_WINDOW = 4
 
 def takes_lists(policy: Policy) -> bool:
     return policy.task.needs_lists or bool(policy.has_role["shadow"].any())
+
+
+def _needs_first_frames(policy: Policy) -> bool:
+    """To decide early, or to learn from a list who is there."""
+    return policy.looks_by_margin or len(policy.looks) > 0 or policy.task.needs_lists
 
 
 class Widths:
@@ -33,6 +39,8 @@ class Widths:
         experts += [(sent_as(name), expert) for name, expert in experts]
         self.badges = {name for name, expert in experts if expert.role == "claim"}
         self.distances = {name for name, expert in experts if expert.input == "distance"}
+        is_hurried = any(_needs_first_frames(route.policy) for route in routes)
+        self.first_frames = FIRST_FRAMES if is_hurried else 1  # of a visit, that are not to wait
         self.delay_seconds = min(
             MAX_DELAY_SECONDS,
             routes.shortest_max_age_seconds / _DELAYS_IN_MAX_AGE,
