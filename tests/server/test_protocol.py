@@ -284,3 +284,18 @@ def test_rows_count_the_same_in_any_mix_of_message_shapes(seed):
         scored = {d["attempt"]: d["score"] for d in site.decisions()}
     assert {(error["seq"], row) for error in errors for row in error.get("rows", [None])} == bad
     assert scored == pytest.approx({a: sum(scores) / len(scores) for a, scores in good.items()})
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"read": {"limit": 0, "tag": 5}},
+        {"read": {"attempt": "x" * 1000, "ticket": "t", "tag": 5}},
+        {"read": {"tag": 5}, "protocol": 9},
+        {"confirm": {"attempt": "door", "tag": 5}},
+    ],
+)
+def test_a_request_that_cannot_be_decoded_gets_its_tag_back(request_):
+    with site_for() as site:
+        (reply,) = site.connect().tell(request_)
+    assert ("error" in reply, reply["tag"]) == (True, 5)

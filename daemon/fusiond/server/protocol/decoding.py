@@ -127,8 +127,7 @@ def decode_map(frame: bytes) -> dict[Any, Any]:
 def _decode_slowly(frame: bytes, widths: Widths) -> Flawed | Request:
     message = decode_map(frame)
     if any(name in message for name in REQUESTS):
-        _check_protocol(message)
-        return convert(message, Request)
+        return _request(message)
     envelope = _envelope(frame)
     try:
         _check_protocol(message)
@@ -138,6 +137,17 @@ def _decode_slowly(frame: bytes, widths: Widths) -> Flawed | Request:
     except Refusal as refusal:
         return Flawed(envelope.sender, envelope.seq, {}, [(refusal.copy(), [])])
     return Flawed(envelope.sender, envelope.seq, good, refusals)
+
+
+def _request(message: dict[Any, Any]) -> Request:
+    try:
+        _check_protocol(message)
+        return convert(message, Request)
+    except Refusal as refusal:
+        # An error with no tag would be taken for one about all of the connection's reads.
+        asked = message.get("read") or message.get("confirm")
+        tag = asked.get("tag") if type(asked) is dict else None
+        raise Refusal(refusal.code, refusal.message, tag if type(tag) is int else None) from None
 
 
 def _envelope(frame: bytes) -> _Envelope:

@@ -45,18 +45,20 @@ class Source(Struct, frozen=True, gc=False):
 class Refusal(Exception):
     """The peer's mistake, or a limit: it gets an error, and the daemon carries on."""
 
-    def __init__(self, code: Code, message: str) -> None:
+    def __init__(self, code: Code, message: str, tag: int | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
+        self.tag = tag  # of a request that could not be decoded
 
     def copy(self) -> "Refusal":
         """For keeping. One that was raised holds its frames, and so the whole message, in a cycle
         that only the collector would free. Under a flood that comes too late."""
-        return Refusal(self.code, self.message)
+        return Refusal(self.code, self.message, self.tag)
 
     def reply(self) -> dict[str, object]:
-        return {"error": self.code.value, "message": self.message}
+        reply: dict[str, object] = {"error": self.code.value, "message": self.message}
+        return reply if self.tag is None else reply | {"tag": self.tag}
 
 
 class Usual(Struct, Generic[_Text, _Claim, _Number, _Flag], forbid_unknown_fields=True, gc=False):
