@@ -1,5 +1,14 @@
-"""Histories as real sites write them, with a commit for each frame, made on an injected clock."""
+"""The commands on histories as real sites write them, with a commit for each frame.
 
+Usage: python benchmarks/histories.py [COMMITS]
+
+Each history is written in this process, on an injected clock, which takes a minute or so.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -7,6 +16,7 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from fusiond.backend.clock import Clock
 from fusiond.backend.interface import RoutedRows, Submission
@@ -48,14 +58,16 @@ def door_with_ends(draw: Random) -> Iterator[Message]:
         yield message._replace(end=number in (1, 3))
 
 
-VISITS: dict[str, Callable[[Random], Iterator[Message]]] = {
-    "logins": login,
-    "a door": door,
-    "a door with `end`": door_with_ends,
+_Visit = Callable[[Random], Iterator[Message]]
+# With about how many commits each takes.
+VISITS: dict[str, tuple[_Visit, int]] = {
+    "logins": (login, 1),
+    "one door": (door, 5),
+    "one door, with `end`": (door_with_ends, 4),
 }
 
 
-def write(folder: Path, kind: str, visits: int, seed: int = 0) -> Path:
+def write(folder: Path, visit: _Visit, visits: int, seed: int = 0) -> Path:
     """One visit in ten is an impostor's. Returns the configuration file."""
     path = folder / "fusiond.toml"
     path.write_text(CONFIG)
@@ -77,7 +89,7 @@ def write(folder: Path, kind: str, visits: int, seed: int = 0) -> Path:
         for _ in range(visits):
             claim = f"person-{draw.randrange(2000)}"
             level = 0.3 if draw.random() < 0.1 else 0.8
-            for message in VISITS[kind](draw):
+            for message in visit(draw):
                 wait(message.after_seconds)
                 rows = len(message.experts)
                 batch = Batch(
@@ -90,3 +102,42 @@ def write(folder: Path, kind: str, visits: int, seed: int = 0) -> Path:
                 backend.commit(Submission([RoutedRows(DEFAULT_ROUTE, batch)]))
         wait(60)
     return path
+
+
+def cpu_seconds(*arguments: object, says: str = "") -> float:
+    """Of a whole command, with its start."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    command = [sys.executable, "-m", "fusiond", *map(str, arguments)]
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert says in done.stderr + done.stdout, done.stderr
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+
+
+def measure(config: Path) -> Iterator[tuple[str, float]]:
+    site = ("-c", config)
+    out = ("-o", config.with_name("out.csv"))
+    sheet = config.with_name("who.csv")
+    yield "export", cpu_seconds("export", *site, *out)
+    yield "replay", cpu_seconds("replay", config, *out, says="none differs")
+    yield "replay -c", cpu_seconds("replay", config, *site, *out, says="none differs")
+    yield "visits", cpu_seconds("visits", *site, "-o", sheet)
+    visits = pl.read_csv(sheet)
+    yield "explain ID", cpu_seconds("explain", visits["decision"][-1], *site)
+    yield "explain ATTEMPT", cpu_seconds("explain", visits["door"][-1], *site)
+    truth = pl.col("outcome").replace_strict({"reject": "impostor"}, default="genuine")
+    visits.with_columns(label=truth).write_csv(sheet)
+    yield "label --file, of every visit", cpu_seconds("label", "--file", sheet, *site)
+    yield "label ID, after that", cpu_seconds("label", visits["decision"][0], "attack", *site)
+    yield "audit", cpu_seconds("audit", *site, says="is attack")
+    yield "eval --issued", cpu_seconds("eval", config, "--issued")
+    yield "forget", cpu_seconds("forget", visits["badge"][0], *site)
+
+
+if __name__ == "__main__":
+    commits = int(sys.argv[1]) if sys.argv[1:] else 60_000
+    for kind, (visit, commits_each) in VISITS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            config = write(Path(folder), visit, commits // commits_each)
+            print(f"{commits // commits_each:,} visits, {kind}: seconds of CPU")
+            for name, seconds in measure(config):
+                print(f"  {name:32}{seconds:6.1f}", flush=True)

@@ -11,16 +11,20 @@ import sqlite3
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import polars as pl
 import psutil
 
 from fusiond_client import AsyncVerifier, Verifier
 from fusiond_client.testing import ThrowawayDaemon
+from offline import fusiond
 from rig import eventually, free_ports
 
 POLICY = "[experts.face]\n[experts.voice]\n"
@@ -113,7 +117,23 @@ def through(verifier: AsyncVerifier):
     return connect
 
 
-def crowd(connect, *servers: subprocess.Popen) -> Measured:
+def in_two_steps(verifier: AsyncVerifier):
+    """Every face is in doubt, so the voice decides."""
+
+    async def log_in(claim: str, scores: dict[str, float]) -> str:
+        first = await verifier.verify(claim, {"face": 0.5})
+        assert first.needs == ("voice",)
+        second = {"voice": scores["voice"]}
+        return (await verifier.verify(claim, second, attempt=first.attempt)).outcome
+
+    @asynccontextmanager
+    async def connect():
+        yield log_in
+
+    return connect
+
+
+def crowd(connect, *servers: subprocess.Popen, at_once: int = AT_ONCE) -> Measured:
     async def caller(until: float) -> int:
         done = 0
         async with connect() as log_in:
@@ -125,7 +145,7 @@ def crowd(connect, *servers: subprocess.Popen) -> Measured:
 
     async def callers(seconds: float) -> int:
         until = time.perf_counter() + seconds
-        return sum(await asyncio.gather(*(caller(until) for _ in range(AT_ONCE))))
+        return sum(await asyncio.gather(*(caller(until) for _ in range(at_once))))
 
     def cpu_seconds() -> list[float]:
         return [sum(psutil.Process(server.pid).cpu_times()[:2]) for server in servers]
@@ -192,6 +212,37 @@ def logins() -> Iterator[tuple[str, str]]:
             lone = lone_over_http(bridge_port)
             many = crowd(over_http(bridge_port), daemon.process, bridge)
             yield "Logins through the HTTP bridge (daemon + bridge)", row(lone, many)
+    yield from step_ups()
+
+
+def two_step_model(folder: Path) -> Path:
+    is_genuine = np.arange(2000) % 2
+    face, voice = np.random.default_rng(0).normal(0.3 + 0.4 * is_genuine, 0.1, (2, 2000))
+    label = np.where(is_genuine, "genuine", "impostor")
+    pl.DataFrame({"label": label, "face": face, "voice": voice}).write_csv(folder / "t.csv")
+    options = ("--far", 0.005, "--first", "face", "--combiner", "likelihood_ratio")
+    fusiond("train", folder / "t.csv", *options, "-o", folder / "m.json")
+    return folder / "m.json"
+
+
+def step_ups() -> Iterator[tuple[str, str]]:
+    policy = '[fusion]\nmodel = "{}"'
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ThrowawayDaemon(policy.format(two_step_model(Path(folder)))) as daemon,
+    ):
+        verifier = AsyncVerifier(daemon.endpoint)
+        for at_once in (AT_ONCE, 10 * AT_ONCE):
+            one, two = (
+                crowd(way(verifier), daemon.process, at_once=at_once)
+                for way in (through, in_two_steps)
+            )
+            figure = (
+                f"{two.rate:,.0f} a second, at {two.cpu_microseconds[0]:.0f} µs of CPU each: "
+                f"{two.cpu_microseconds[0] / one.cpu_microseconds[0]:.1f}x that of one step"
+            )
+            yield f"Logins that step up, {at_once:,} at once", figure
+        asyncio.run(verifier.close())
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from commands import rows_from, run
+from fusiond.columns.records import records
 from fusiond.history import pieces
 from fusiond.history.replay import reproduce
 from fusiond.history.what_if import what_if
@@ -33,8 +34,8 @@ def test_the_size_of_the_pieces_changes_nothing(window, monkeypatch):
             site.advance(0.7)
         site.advance(4)
         live = [(d["attempt"], d["reason"], d["reason"]) for d in site.decisions()]
-        for records in (500, 2, 1):
-            monkeypatch.setattr(pieces, "_RECORDS_AT_ONCE", records)
+        for at_once in (500, 2, 1):
+            monkeypatch.setattr(pieces, "_RECORDS_AT_ONCE", at_once)
             for options in ([], ["-c", site.config_path]):
                 rows = rows_from("replay", site.config.state_dir, *options)
                 assert [(r["attempt"], r["reason"], r["was_reason"]) for r in rows] == live
@@ -134,3 +135,24 @@ def test_a_terminal_gets_control_characters_spelled_out_and_a_pipe_gets_them_who
     assert shown.decode().replace("\r\n", "").isprintable()
     assert rb"\x1b]0;title\x07" in shown
     assert rb"\x1b[2Jbo" in shown
+
+
+def test_pages_that_are_decoded_together_come_as_they_do_alone():
+    def whole(group):
+        return [(group.legend, repr(record)) for record in records(group)]
+
+    with site_for(FACE + '[policies.lab]\nprefix = "lab/"\nexperts = {face = {}}\n') as site:
+        sensor = site.connect()
+        for number in range(12):
+            attempts = [f"{'lab/' * (number % 2)}{number}/{n}" for n in range(number % 3 + 1)]
+            captured = {"time": site.wall - 0.5} if number % 5 == 0 else {}
+            send(sensor, attempts, number / 12, end=True, **captured)
+            site.advance(1)
+        with closing(FolderArchive(site.config.state_dir, "")) as archive:
+            alone = list(pieces.placed_pages(archive))
+            (together,) = pieces.page_pieces(archive)
+        assert 2 <= len(together.groups) <= 4
+        assert together.each(whole) == [row for _, page in alone for row in whole(page)]
+        assert together.places.tolist() == [place for place, page in alone for _ in page.id]
+        replayed = rows_from("replay", site.config.state_dir)
+        assert [int(row["id"]) for row in replayed] == [d["id"] for d in site.decisions()]

@@ -6,7 +6,8 @@ merged batch names an attempt once for each *stretch*: the rows of one window, f
 marks show no change of state. Each row keeps the time of its entry.
 
 What is particular to an entry is put back afterwards: its ids, the offset of the wall clock, and
-whether it came too late for a deadline.
+whether it came too late for a deadline. Any entry that does more than take rows into visits is
+applied alone. So are those of sliding windows, where each hop builds on the marks of the last.
 """
 
 from collections import defaultdict
@@ -75,7 +76,7 @@ def _merged(run: list[Entry]) -> Entry:
     """It stays on the arrival clock, and no deadline is late for it."""
     last = run[-1]
     merged = replace(last, first_row=run[0].first_row, wall_offset=0.0, delay=-last.now, voids=[])
-    filled = [entry for entry in run if entry.marks]
+    filled = [entry for entry in run if len(entry.batch)]
     if not filled:
         return merged
     placed = Placed.of(filled)

@@ -137,8 +137,8 @@ class _Rerun:
         self._partition = partition
         self._entries = archive.entries(partition)
         self._next = next(self._entries, None)
+        self._timeline = Timeline(archive.policy)
         if self._next is not None:
-            self._timeline = Timeline(archive.policy)
             self._first = self._next
         self._waiting: list[pl.DataFrame] = []  # what the last entry made, until it is matched
         self.gaps: _Gaps = {}
