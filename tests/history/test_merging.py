@@ -56,7 +56,7 @@ def random_history(random):
             reason = Reason.KEY_REMOVED if trouble == 2 else Reason.SAME_VISIT
             live.void(stored[-1].route, reason, stored[-1].windows[:1].tolist())
         delay = random.choice([0.0] * 40 + [0.5, 2.9, 9.0])
-        judged = random.choice([2, *[10_000] * 9])
+        judged = random.choice([2, 10_000]) if is_stalled else 10_000
         stored += live.advance(time, wall_offset, batches, delay=delay, rows_judged=judged).entries
     return stored, policies
 
