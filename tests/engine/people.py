@@ -68,7 +68,7 @@ def random_visitors(random, policy, slow=True):
         claims = random.random() < 0.6 and not policy.task.needs_lists
         ends = random.choice([0, 0, 0.5, 1])
         for _ in range(random.randint(2, 8)):
-            time += random.choice([0, 1, 8, 24, 80, 200, 700]) * TICK
+            time += random.choice([0, 1, 8, 24, 80, 200, 700, 3000]) * TICK
             name = random.choice(MEMBERS)
             is_genuine = random.random() < 0.7
             ticks = random.choice([1, 20, 60, 100, 300])

@@ -8,6 +8,8 @@ import numpy as np
 from fusiond.columns.arrays import AscendingGroups, Ints, grouping_order, ranges, starts_of
 from fusiond.columns.batch import Coded
 
+_NONE = np.zeros(0, np.intp)
+
 
 @dataclass(frozen=True)
 class Arrival:
@@ -53,6 +55,22 @@ class Feed:
             self.time = np.full(len(self.order), time)
         else:
             self.time = time[self.order]
+
+    def cut_at_pauses(self, pause: int) -> tuple["Feed", Ints]:
+        """With an attempt named anew after each pause that long, and which names are those."""
+        if self.at_one_instant:
+            return self, _NONE
+        begins = np.diff(self.time, prepend=self.time[0]) >= pause
+        begins[self.starts] = True
+        attempts = self.attempt.codes[self.order[begins]]
+        if len(attempts) == len(self.sizes):
+            return self, _NONE
+        place = np.empty_like(self.order)
+        place[self.order] = np.arange(len(place))
+        names = list(map(self.attempt.names.__getitem__, attempts.tolist()))
+        parts = Coded(names, (begins.cumsum() - 1)[place])
+        resumed = (np.diff(attempts, prepend=-1) == 0).nonzero()[0]
+        return Feed(parts, self.time[place], self.first_row), resumed
 
     @cached_property
     def _times(self) -> AscendingGroups:

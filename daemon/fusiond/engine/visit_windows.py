@@ -1,7 +1,8 @@
 """Attempt windows that follow people. visits.py has the rules, and this applies them to batches.
 
 Where an attempt's next window opens depends on how its last was decided. So a batch is taken in
-rounds: in each, every attempt gets as far as its next `Turn`.
+rounds: in each, every attempt gets as far as its next `Turn`. Nothing is remembered across a long
+pause, so the parts of a door's day go through the rounds side by side, as attempts do.
 
 steady.py spares most bulk work all of that.
 
@@ -89,17 +90,23 @@ class VisitWindows(SteadyWindows):
             return taken
         if placing:
             return self._take_again(feed, columns, placing, late_before), placing
+        feed, resumed = feed.cut_at_pauses(self.memory)
         taking = Taking(feed, columns)
-        slots = self.slots_of(feed.attempt.names)
-        attempts = np.arange(len(slots))
+        latest = self.slots_of(feed.attempt.names)
+        latest[resumed] = 0
+        attempts = np.arange(len(latest))
         first = feed.starts
         while len(attempts):
+            slots = latest[attempts]
             taking.judged += self._judge_overdue(slots, feed.time[first], late_before)
             stop = self._take_round(taking, attempts, slots, first)
+            latest[attempts] = slots
             left = stop < feed.stops[attempts]
             attempts = attempts[left]
-            slots = slots[left]
             first = stop[left]
+        if len(resumed):
+            # An attempt's last part need not be the last to open a window.
+            self.slot_of.update(zip(feed.attempt.names, latest.tolist(), strict=True))
         return taking.judged, taking.placing()
 
     def _take_round(self, taking: Taking, attempts: Ints, slots: Ints, first: Ints) -> Ints:
