@@ -13,6 +13,7 @@ from fusiond.columns.decisions import DEFAULT_ROUTE
 from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.engine.offline import decide
 from fusiond.policy.routes import Route, Routes
+from fusiond.policy.schema import Expert, Policy, Window
 from fusiond.timeline import codec
 from fusiond.timeline.entries import Timeline
 from fusiond.timeline.sequencer import Sequencer
@@ -84,6 +85,18 @@ def test_rows_that_wait_for_their_commit_are_decided_alike(seed):
         for step in (arriving(waiting, rows[-1]["time"]), rows[-1]["time"]), (NOTHING, END_OF_TIME):
             found += records(engine.step(*step, punctual=True).decisions)
         assert verdicts(found) == alike(verdicts(records(decide(policy, batch_of(rows)))))
+
+
+def test_a_lone_end_that_waited_past_its_window_brings_no_second_accept():
+    policy = Policy({"face": Expert()}, Window(seconds=1.0, visits=True))
+    own = {"attempt": "door", "expert": "face", "age": 0.0}
+    rows = [
+        own | {"score": 0.9, "time": 100.0},
+        own | {"end": True, "time": 101.5},
+        own | {"score": 0.9, "time": 101.5},
+    ]
+    for batches in as_they_came(rows), [(arriving(rows, 101.5), 101.5)]:
+        assert [decision["outcome"] for decision in stepped(policy, batches)] == ["accept"]
 
 
 def commits_of(random, rows):

@@ -37,7 +37,8 @@ class Traits(NamedTuple):
 
     captured: Ints
     claim: Ints
-    is_telling: Bools  # it has a claim, a list or a capture time, and is no shadow's
+    is_dated: Bools  # it has a claim, a list or a capture time, and is evidence or an awaited `end`
+    is_telling: Bools  # it is dated, and evidence
     is_good: Bools  # it is telling, and a good frame
     is_poor: Bools  # it is telling, and any other frame
 
@@ -75,16 +76,17 @@ class SteadyWindows(AttemptWindows):
         rows = self.loose_rows(columns, arrival.order)
         kind = kinds_of(policy, rows)
         claim = claims_made(policy, rows)
-        is_telling = claim != _NO_CLAIM
+        is_dated = claim != _NO_CLAIM
         if rows.age is not None:
-            is_telling |= ~np.isnan(rows.age)
+            is_dated |= ~np.isnan(rows.age)
         if rows.candidate is not None:
-            is_telling |= (rows.candidate >= 0).any(axis=1)
-        is_telling &= kind < SHADOW
+            is_dated |= (rows.candidate >= 0).any(axis=1)
+        is_telling = is_dated & (kind < SHADOW)
+        is_dated &= is_telling | policy.ends_awaited.take(rows.expert)
         is_good = is_telling & (kind == GOOD)
         is_poor = is_telling & (kind <= GATED) & ~is_good
         captured = capture_times(arrival.time, rows.age)
-        return Traits(captured, claim, is_telling, is_good, is_poor)
+        return Traits(captured, claim, is_dated, is_telling, is_good, is_poor)
 
     def steady_rows(self, arrival: Arrival, columns: Columns, rows: Traits | None) -> Ints:
         """How many of each window's rows, from the first on, leave it steady.
@@ -127,7 +129,7 @@ class SteadyWindows(AttemptWindows):
         began = self.opened[slots] - self.opening_age[slots]
         began = np.where(is_new, rows.captured[arrival.starts], began)
         claim = np.where(is_new, rows.claim[arrival.starts], self.opening_claim[slots])
-        tells: Bools = rows.is_telling & (rows.captured >= (began + self.length)[window])
+        tells: Bools = rows.is_dated & (rows.captured >= (began + self.length)[window])
         tells |= (rows.claim != _NO_CLAIM) & (rows.claim != claim[window])
         poor = rows.is_poor.nonzero()[0]
         if len(poor):
