@@ -215,6 +215,14 @@ def test_hard_attacks_count_toward_the_rate():
     assert accepted(policy, with_attacks(1, attacks=1_000, lead=0.8))[400:].mean() <= FAR
 
 
+def test_the_output_says_how_many_attacks_hide_among_the_impostors():
+    table = with_attacks(0, attacks=40, lead=0.8)
+    result = trained(table)
+    let_in = accepted(result.file.policy, table)[-40:]
+    assert let_in.mean() > FAR
+    assert f"It accepts {let_in.sum()} of the table's 40 attacks" in " ".join(result.notes)
+
+
 @pytest.mark.parametrize(("frames", "early"), [(1, False), (4, True)])
 def test_evidence_that_favours_the_impostor_never_accepts(frames, early):
     crowd = Crowd(frames=frames, lead=6)

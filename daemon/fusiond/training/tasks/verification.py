@@ -54,7 +54,7 @@ from fusiond.training.starting_policy import classes_of, model_file, starting_po
 from fusiond.training.staying import staying_trade
 from fusiond.training.summary import common_notes, listings
 from fusiond.training.tasks.base import Trainer
-from fusiond.training.tasks.verification_notes import notes_on
+from fusiond.training.tasks.verification_notes import notes_on, notes_on_attacks
 from fusiond.training.thresholds import Promise, thresholds_of
 from fusiond.training.trained import Listing, Trained
 from fusiond.training.training_set import ExpertSet, TrainingSet
@@ -120,6 +120,7 @@ class VerificationTrainer(Trainer):
             ],
             [
                 *notes_on(policy, data),
+                *notes_on_attacks(policy, table, windows),
                 *notes_on_steps(policy, factors, members.reason),
                 *notes_on_factors(policy, factors, unguarded, guarded),
                 *kin_notes,

@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from fusiond.evaluation.truth import IMPOSTOR
+from fusiond.columns.decisions import ACCEPT
+from fusiond.evaluation.truth import ATTACK, IMPOSTOR, Labelled
 from fusiond.policy.model import Model
 from fusiond.policy.rules import exceeds
 from fusiond.policy.schema import Policy
+from fusiond.tables.table import Table
 from fusiond.terminal import number, percent
 from fusiond.training.ceiling import FEW_PEOPLE, FEWEST_PEOPLE, headcount
+from fusiond.training.certify import decisions_on
 from fusiond.training.training_set import TrainingSet
 
 _SWEEP = 20_001  # scores tried, to find a threshold in a matcher's own units
@@ -39,6 +42,18 @@ def notes_on(policy: Policy, data: TrainingSet) -> list[str]:
             "poor ones are gated. --combiner likelihood_ratio rules that out."
         )
     return notes
+
+
+def notes_on_attacks(policy: Policy, table: Table, windows: Labelled) -> list[str]:
+    """The rate is for impostors and attacks together, among which a few attacks can hide."""
+    is_attack = windows.label == ATTACK
+    if not is_attack.any():
+        return []
+    accepted = decisions_on(policy, table.batch, windows, is_attack).outcome == ACCEPT
+    return [
+        f"It accepts {accepted.sum():,} of the table's {len(accepted):,} attacks, or "
+        f"{percent(accepted.mean())}. No rate is promised for attacks alone."
+    ]
 
 
 def _on_people(data: TrainingSet) -> list[str]:
