@@ -6,7 +6,7 @@ import pytest
 
 from commands import json_from, refusal, rows_from, run, write_rows
 from engine.scenarios import random_policy, random_rows
-from fusiond.policy.routes import Routes
+from fusiond.policy.routes import Route, Routes
 from fusiond_client.testing import ThrowawayDaemon
 from populations import rates, trials
 from seeding import seeds
@@ -27,7 +27,9 @@ def test_replay_explain_and_export_agree_with_what_was_decided(seed):
     random = Random(seed)
     policy = random_policy(random)
     with site_for(start=False) as site:
-        site.config = dataclasses.replace(site.config, routes=Routes.of_one(policy))
+        site.config = dataclasses.replace(
+            site.config, routes=Routes([Route("default", "", policy)])
+        )
         site.start()
         start, sensor, rows = site.wall - 100, site.connect(), random_rows(random, policy)
         for time, together in groupby(rows, key=lambda row: row["time"]):

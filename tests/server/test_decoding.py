@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fusiond.columns.batch import Batch
-from fusiond.policy.routes import Routes
+from fusiond.policy.routes import Route, Routes
 from fusiond.policy.schema import Expert, Policy
 from fusiond.server.protocol import messages
 from fusiond.server.protocol.decoding import Flawed, decode_other
@@ -98,7 +98,8 @@ def test_class_names_in_doubt_are_refused(policy, posterior, classes):
 def test_each_mistake_has_its_code(message, code, named):
     try:
         flawed = decode_other(
-            msgpack.packb(message), Widths(Routes.of_one(Policy({"face": Expert()})))
+            msgpack.packb(message),
+            Widths(Routes([Route("default", "", Policy({"face": Expert()}))])),
         )
         assert isinstance(flawed, Flawed)
         refusal = flawed.refusals[0][0]

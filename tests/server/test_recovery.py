@@ -13,7 +13,7 @@ import pytest
 from engine import naive
 from engine.scenarios import random_policy, random_rows
 from fusiond.errors import StoreError
-from fusiond.policy.routes import Routes
+from fusiond.policy.routes import Route, Routes
 from fusiond.standalone.database import FILE_NAME
 from one_round import tell_in_one_round
 from seeding import seeds
@@ -34,7 +34,9 @@ def test_restarts_at_random_change_no_decision(seed):
     policy = random_policy(random, visits=True)
     rows = random_rows(random, policy)
     with site_for(start=False) as site:
-        site.config = dataclasses.replace(site.config, routes=Routes.of_one(policy))
+        site.config = dataclasses.replace(
+            site.config, routes=Routes([Route("default", "", policy)])
+        )
         site.start()
         start, sensor = site.wall - 100, site.connect()
         for time, together in groupby(rows, key=lambda row: row["time"]):

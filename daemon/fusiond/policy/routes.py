@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 
 from fusiond.columns.arrays import Ints
-from fusiond.columns.decisions import DEFAULT_ROUTE
 from fusiond.policy.schema import Policy
 from fusiond.policy.versioned import sent_as
 
@@ -38,10 +37,6 @@ class Routes:
         self._by_name = {route.name: route for route in routes}
         self._lengths = sorted({len(route.prefix) for route in routes})
         self.only_default = self._lengths == [0]
-
-    @classmethod
-    def of_one(cls, policy: Policy) -> "Routes":
-        return cls([Route(DEFAULT_ROUTE, "", policy)])
 
     def __iter__(self) -> Iterator[Route]:
         return iter(self._routes)
