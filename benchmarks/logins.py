@@ -42,7 +42,7 @@ class Measured(NamedTuple):
 def login_of(number: int) -> tuple[str, dict[str, float], str]:
     """A claim, its scores and the outcome that is due. One in ten is an impostor's."""
     if number % 10 == 9:
-        return f"stranger{time.time_ns()}", {"face": 0.21, "voice": 0.35}, "reject"
+        return f"victim{time.time_ns()}", {"face": 0.21, "voice": 0.35}, "reject"
     return f"user{number % 5000}", {"face": 0.93, "voice": 0.71}, "accept"
 
 
@@ -122,7 +122,7 @@ def in_two_steps(verifier: AsyncVerifier):
 
     async def log_in(claim: str, scores: dict[str, float]) -> str:
         first = await verifier.verify(claim, {"face": 0.5})
-        assert first.needs == ("voice",)
+        assert first.needs == ("voice",), first.reason
         second = {"voice": scores["voice"]}
         return (await verifier.verify(claim, second, attempt=first.attempt)).outcome
 

@@ -33,14 +33,14 @@ _HALF_A_MICROSECOND = 5e-7
 _NOT_SHOWN = ("attempt", "candidate", "candidate_score")
 
 
-def explain(archive: Archive, id_: int) -> dict[str, Any]:
+def explain(archive: Archive, id_: int, labels: Labels | None = None) -> dict[str, Any]:
     """Plain data, as `--json` prints it. Without the observations, there is no arithmetic."""
     decision = decision_with(archive, id_)
     if decision is None:
         raise InputError(f"no decision has the id {id_}: it may have been pruned or forgotten")
     policy = archive.policy(decision.legend.policy)
     record = records(decision)[0]
-    label = Labels(archive).by_decision.get(id_)
+    label = (labels or Labels(archive)).by_decision.get(id_)
     found = {
         "sentence": sentence(record, policy),
         "decision": msgspec.to_builtins(record),

@@ -189,7 +189,7 @@ class Desk:
         if decision is None or decision.legend.policy != policy.hash:
             return []
         start = float(decision.start[0])
-        rows = explain(self._store, id_)["observations"] or []
+        rows = explain(self._store, id_, self._visits.labels)["observations"] or []
         return [Frame(start + row["time"] - row.get("age", 0.0), row) for row in rows]
 
     def _labels_needed(self) -> dict[str, Needs]:
