@@ -56,9 +56,8 @@ class ClusterArchive(ClusterLocking):
         for record in self._records(self._streams.journals[partition]):
             yield from enumerate(_entries_in(record), record.seq * _PLACES_IN_A_STEP)
 
-    def pages(self, near: int | None = None) -> Iterator[Decisions]:
-        since = 0.0 if near is None else self._made_at(near)
-        bodies = _pages_in(self._records(self._streams.decisions, since))
+    def pages_near(self, id_: int) -> Iterator[Decisions]:
+        bodies = _pages_in(self._records(self._streams.decisions, self._made_at(id_)))
         return (codec.decode_decisions(body, self.policy) for _, body in bodies)
 
     def page_bodies(self, after: int = 0) -> Iterator[tuple[int, bytes]]:

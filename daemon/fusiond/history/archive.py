@@ -32,8 +32,8 @@ class Archive(Ledger, Protocol):
     def entries(self, partition: int, since: float = 0.0) -> Iterator[Entry]:
         """From this time on the arrival clock."""
 
-    def pages(self, near: int | None = None) -> Iterator[Decisions]:
-        """In the order of issue. Those that cannot hold the id `near` may be left out."""
+    def pages_near(self, id_: int) -> Iterator[Decisions]:
+        """Those that may hold the decision with this id."""
 
     def placed_entries(self, partition: int) -> Iterator[tuple[int, Entry]]: ...
 
@@ -59,4 +59,4 @@ def decision_with(archive: Archive, id_: int) -> Decisions | None:
     """That one alone, if it is stored."""
     if not 0 < id_ < 1 << 63:
         return None
-    return next((page[page.id == id_] for page in archive.pages(id_) if id_ in page.id), None)
+    return next((page[page.id == id_] for page in archive.pages_near(id_) if id_ in page.id), None)

@@ -54,9 +54,9 @@ def sentence(record: Record, policy: Policy) -> str:
 
 
 def _cause(record: Record, policy: Policy) -> str:
-    experts = msgspec.convert(msgspec.to_builtins(record.experts), dict[str, ExpertRecord])
     if record.reason in _CAUSES:
         return _CAUSES[record.reason]
+    experts = msgspec.convert(msgspec.to_builtins(record.experts), dict[str, ExpertRecord])
     if record.reason in ("too_few_experts", "required_missing"):
         return _missing(experts, policy)
     if record.reason == "liveness_failed":

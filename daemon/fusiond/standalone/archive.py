@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -59,12 +60,8 @@ class FolderArchive:
                 return
             yield entry
 
-    def pages(self, near: int | None = None) -> Iterator[Decisions]:
-        last = self._store.head().next_id - 1 if near is None else near
-        for page in self._store.decisions(0 if near is None else near - 1):
-            if page.id[0] > last:
-                return
-            yield page
+    def pages_near(self, id_: int) -> Iterator[Decisions]:
+        return islice(self._store.decisions(id_ - 1), 1)
 
     def placed_entries(self, partition: int) -> Iterator[tuple[int, Entry]]:
         for place, body in self._store.blobs("entries", until_now=True):
