@@ -7,6 +7,7 @@ Public names, by module:
 - __init__: main
 """
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -37,6 +38,8 @@ def main(context: click.Context) -> None:
     """Fuse streams of biometric scores into decisions."""
     # Our arrays are too narrow for its threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # We make many small records and almost no cycles, so the collector need seldom look.
+    gc.set_threshold(50_000)
     if context.invoked_subcommand == "serve":
         # The first touch of a huge page takes milliseconds, during which a visitor may be waiting.
         os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")

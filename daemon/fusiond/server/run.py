@@ -36,9 +36,7 @@ def serve(load: Callable[[], Config], clock: Clock | None = None) -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: daemon.stop())
-        # The loop makes almost no cycles, and what start-up made need never be looked at again.
-        gc.freeze()
-        gc.set_threshold(50_000)
+        gc.freeze()  # what start-up made need never be looked at again
         _warn_of_weaknesses(config)
         log.info("ready on %s with policy %s", ", ".join(config.endpoints), config.routes.hash)
         daemon.run(between_rounds)
