@@ -99,6 +99,20 @@ def test_a_lone_end_that_waited_past_its_window_brings_no_second_accept():
         assert [decision["outcome"] for decision in stepped(policy, batches)] == ["accept"]
 
 
+def test_poor_frames_at_the_end_of_a_window_count_alike_whether_or_not_they_waited():
+    policy = Policy({"face": Expert()}, Window(seconds=1.0, visits=True))
+    scores = [0.9] * 7 + [0.3] * 12
+    own = {"attempt": "door", "expert": "face", "age": 0.0}
+    rows = [own | {"score": score, "time": 100 + n * 9 / 64} for n, score in enumerate(scores)]
+    last = rows[-1]["time"]
+    prompt, waited = (
+        [(d["reason"], d["observations"]) for d in stepped(policy, batches)]
+        for batches in (as_they_came(rows), [(arriving(rows, last), last)])
+    )
+    assert len(prompt) == 2
+    assert waited == prompt
+
+
 def commits_of(random, rows):
     commits = []
     for piece in random_cuts(random, rows):

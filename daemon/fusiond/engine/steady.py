@@ -6,9 +6,8 @@ only pooled. An attempt is followed from its first row that:
 
 - has another claim than the window's first row;
 - follows its expert's `end`, or is a lone `end` that would open the window;
-- was captured past the window's span;
 - is poor, a quarter of a second or more after the last good frame;
-- comes once the window is decided.
+- comes once the window is decided, or was captured past its span, which decides it.
 
 A row with no claim, list or capture time says too little for the two about time.
 """
@@ -121,15 +120,19 @@ class SteadyWindows(AttemptWindows):
         expert = columns["expert"][arrival.order]
         return self.first_ends(arrival, expert, end)[arrival.window, expert]
 
+    def is_past_span(self, arrival: Arrival, rows: Traits) -> Bools:
+        """Which rows were captured once their window's span was over."""
+        slots = arrival.slots
+        began = self.opened[slots] - self.opening_age[slots]
+        began = np.where(slots == 0, rows.captured[arrival.starts], began)
+        return rows.is_dated & (rows.captured >= (began + self.length)[arrival.window])
+
     def _tells_of_a_change(self, arrival: Arrival, rows: Traits) -> Bools:
         """Which rows are past their window's span, under another claim, or poor for long."""
         slots = arrival.slots
         window = arrival.window
-        is_new = slots == 0
-        began = self.opened[slots] - self.opening_age[slots]
-        began = np.where(is_new, rows.captured[arrival.starts], began)
-        claim = np.where(is_new, rows.claim[arrival.starts], self.opening_claim[slots])
-        tells: Bools = rows.is_dated & (rows.captured >= (began + self.length)[window])
+        claim = np.where(slots == 0, rows.claim[arrival.starts], self.opening_claim[slots])
+        tells = self.is_past_span(arrival, rows)
         tells |= (rows.claim != _NO_CLAIM) & (rows.claim != claim[window])
         poor = rows.is_poor.nonzero()[0]
         if len(poor):

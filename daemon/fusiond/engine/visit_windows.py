@@ -120,6 +120,7 @@ class VisitWindows(SteadyWindows):
         is_steady = (opens | ~is_closed) & ~self.followed[slots] & self.may_be_steady
         steady = is_steady.nonzero()[0]
         stop = first.copy()
+        is_over = np.zeros(len(slots), bool)
         traits = None
         if len(steady):
             until = np.where(opens, time + self.length, due)[steady]
@@ -129,7 +130,11 @@ class VisitWindows(SteadyWindows):
             traits = self.traits(arrival, taking.columns)
             steady_rows = self.steady_rows(arrival, taking.columns, traits)
             stop[steady] += steady_rows
-        followed = (stop == first).nonzero()[0]
+            if traits and not steady_rows.all():
+                is_over[steady] = self.is_past_span(arrival, traits)[arrival.starts]
+                # Had these rows not waited, its deadline would have closed it, and left it steady.
+                self._end_at_row(taking, slots[is_over], first[is_over], is_short=False)
+        followed = ((stop == first) & ~is_over).nonzero()[0]
         presences: list[Presence] = []
         if len(followed):
             own = slots[followed]
@@ -187,16 +192,20 @@ class VisitWindows(SteadyWindows):
             stops.append(offset + taken)
         taking.note_fates(fates)
 
-        feed = taking.feed
         for turn, chosen in ending.items():
             if chosen:
-                own = slots[chosen]
-                is_short = turn is Turn.CUT_SHORT
-                self._attach(own, [presences[index] for index in chosen])
-                taking.interrupted |= dict.fromkeys(self._spans(own), is_short)
-                decisions = self._interrupt(own, feed.time[first[chosen]], is_short)
-                taking.judged.append(Judged(decisions, feed.first_row + feed.order[first[chosen]]))
+                self._attach(slots[chosen], [presences[index] for index in chosen])
+                self._end_at_row(taking, slots[chosen], first[chosen], turn is Turn.CUT_SHORT)
         return opens, stops
+
+    def _end_at_row(self, taking: Taking, slots: Ints, places: Ints, is_short: bool) -> None:
+        """Decide windows that the rows at these places end without joining."""
+        if not len(slots):
+            return
+        feed = taking.feed
+        taking.interrupted |= dict.fromkeys(self._spans(slots), is_short)
+        decisions = self._interrupt(slots, feed.time[places], is_short)
+        taking.judged.append(Judged(decisions, feed.first_row + feed.order[places]))
 
     def _spans(self, slots: Ints) -> list[int]:
         """The keys of `Placing.interrupted`. A window of two steps can be interrupted twice."""
