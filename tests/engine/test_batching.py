@@ -137,7 +137,8 @@ def run(sequencer, commits):
     return decisions, stored
 
 
-@pytest.mark.parametrize("seed", seeds(SEEDS, quick=1))
+# Seed 8 restarts while a step-up waits whose first step spans several entries.
+@pytest.mark.parametrize("seed", seeds([8, *SEEDS], quick=1))
 def test_stored_entries_give_their_decisions_again_and_carry_on_after_a_restart(seed):
     random = Random(seed)
     for _ in range(STREAMS):

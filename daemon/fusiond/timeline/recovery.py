@@ -47,6 +47,9 @@ def _can_merge(entry: Entry, policy: Policy) -> bool:
     # Each hop of a sliding window builds on the last, so those are gone through in turn.
     if policy.window.kind != "attempt" or entry.retires:
         return False
+    # Merged, a first step would be ended before the run's rows of it were in, and might be final.
+    if any(span < 0 for span in entry.interrupted):
+        return False
     return entry.until == entry.now and not entry.voids and len(entry.batch) < _SMALL_ROWS
 
 
