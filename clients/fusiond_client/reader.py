@@ -182,7 +182,8 @@ class Reader(_Reader):
         """The decision on the attempt's present visit, even if it came first. Raises TimeoutError.
 
         Each decision goes to one call, among all readers with the same key. With `since`, the
-        `time.time()` at which the visit began, none that rests on earlier frames is returned.
+        `time.time()` at which the visit began, none is returned that rests on frames which arrived
+        earlier, or were captured over half a second earlier.
         """
         return run(self._wait_for(attempt, timeout, since))
 

@@ -136,6 +136,34 @@ def test_an_accept_stands_only_while_its_person_is_there(next_rows, stands):
     assert accept_stands(SEARCH, frames(0, 1, **sees("ann")) + next_rows) == stands
 
 
+def verdict(time, name):
+    return [{"expert": "face", "time": time, "score": 0.9, "claim": name, "end": True}]
+
+
+@pytest.mark.parametrize(
+    ("toml", "rows"),
+    [
+        (FACE, verdict(0, "bo") + verdict(0.5, "ann") + verdict(1, "bo")),
+        (
+            SEARCH,
+            frames(0, 0.5, **sees("bo"))
+            + frames(0.5, 1.6, **sees("ann"))
+            + frames(1.6, 2, **sees("bo")),
+        ),
+    ],
+)
+def test_somebody_who_comes_back_does_not_get_the_accept_of_the_one_between(toml, rows):
+    engine = Engine(with_defaults(policy_of(toml)))
+    decisions = engine.step(in_order(rows), rows[-1]["time"], punctual=True).decisions
+    _, between = decisions.window[decisions.outcome == 2]
+    assert engine.present(["a"]).withdraws(between)[0]
+
+
+def test_somebody_who_comes_back_after_an_end_is_told_that_they_have_had_their_accept():
+    rows = verdict(0, "bo") + verdict(0.5, "ann") + verdict(1, "bo")
+    assert reasons(FACE, rows) == ["above_threshold", "above_threshold", "same_visit"]
+
+
 def test_a_window_that_is_cut_short_rejects_if_it_would_have():
     rows = frames(0, 1, score=0.2, claim="ann") + frames(1, 2, score=0.9, claim="bo")
     rows += frames(2, 3, score=0.9, claim="cy")

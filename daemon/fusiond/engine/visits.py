@@ -109,12 +109,17 @@ class Follower:
         if sign is SAME:
             return self._open_again(at, row)
         excused = self._excused(at, row)
+        visit_before = at.visit
+        had_ended = row.expert in at.ends
         self._begin(at, row, sign)
+        is_other_visit = at.visit != visit_before
         # A sensor that said `end` and began again may be waiting for an answer.
-        if at.accept != NO_ACCEPT and sign is not Sign.AFTER_END:
-            return Turn.GO_ON
-        at.first_window = row.number
-        return self._open(at, row, excused)
+        is_asking = sign is Sign.AFTER_END or (had_ended and is_other_visit)
+        opens = at.accept == NO_ACCEPT or is_asking
+        # Somebody who comes back gets no window, but the one between has gone all the same.
+        if opens or is_other_visit:
+            at.first_window = row.number
+        return self._open(at, row, excused) if opens else Turn.GO_ON
 
     def take(
         self,
