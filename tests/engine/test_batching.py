@@ -162,4 +162,5 @@ def test_stored_entries_give_their_decisions_again_and_carry_on_after_a_restart(
         timeline = Timeline(policies)
         applied = [timeline.apply(codec.decode_entry(entry)) for entry in stored + more_stored]
         again = [d for one in applied for group in one.decisions for d in records(group)]
-        assert sorted(again, key=str) == sorted(before + after, key=str)
+        # In the same order too, since a cluster's new owner issues the last step's again.
+        assert again == before + after

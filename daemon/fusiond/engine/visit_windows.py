@@ -301,6 +301,7 @@ class VisitWindows(SteadyWindows):
         if placing.fates is not None:
             columns["fate"] = placing.fates
         time = feed.time[feed.starts]
+        row = feed.first_row + feed.order[feed.starts]
         serial = placing.marks["serial"]
         _, first, window = np.unique(serial, return_index=True, return_inverse=True)
         found = self.slots_of(feed.attempt.names)
@@ -317,7 +318,7 @@ class VisitWindows(SteadyWindows):
         for number in range(int(rounds.max()) + 1):
             own = (rounds == number).nonzero()[0]
             marks = {name: column[own] for name, column in placing.marks.items()}
-            judged += self._bring_to(slots[own], marks, time[own], placing, late_before)
+            judged += self._bring_to(slots[own], marks, time[own], row[own], placing, late_before)
             self.restore(slots[own], marks)
             arrival = feed.arrival(slots[own], feed.starts[own], feed.stops[own])
             self.note_stored_rows(arrival, columns)
@@ -326,21 +327,21 @@ class VisitWindows(SteadyWindows):
         # A window is over once its attempt has opened the next.
         left = _slots_before(feed.attempt.names, slots, found)[new]
         over = {"due": np.full(len(new), NEVER), "step": np.full(len(new), WHOLE)}
-        judged += self._bring_to(left, over, time[new], placing, late_before)
+        judged += self._bring_to(left, over, time[new], row[new], placing, late_before)
         # Recovery leaves out the rows of windows that are over, the closing row included.
         self.close(left[self.due[left] < NEVER])
         return judged
 
     def _bring_to(
-        self, slots: Ints, marks: Marks, time: Ints, placing: Placing, late_before: int
+        self, slots: Ints, marks: Marks, time: Ints, row: Ints, placing: Placing, late_before: int
     ) -> list[Judged]:
-        """Make the decisions that came before these windows were marked so, at these times."""
+        """Make the decisions that came before these windows were marked so, at these rows."""
         judged = self._judge_overdue(slots, time, late_before)
         over = marks["due"] == NEVER
         if "step" in marks:
             moved = (self.step[slots] == FIRST) & (over | (marks["step"] != FIRST))
-            judged += self._interrupt_again(slots[moved], placing, time[moved])
-        return judged + self._interrupt_again(slots[over], placing, time[over])
+            judged += self._interrupt_again(slots[moved], placing, time[moved], row[moved])
+        return judged + self._interrupt_again(slots[over], placing, time[over], row[over])
 
     def interrupt_as_stored(self, placing: Placing, now: int) -> list[Judged]:
         """Close the windows that were interrupted by rows which have since been forgotten."""
@@ -348,9 +349,12 @@ class VisitWindows(SteadyWindows):
         slots = np.isin(self.serial, numbers).nonzero()[0]
         time = np.full(len(slots), now)
         steps = range(2 if self.policy.second_step else 1)
-        return [judged for _ in steps for judged in self._interrupt_again(slots, placing, time)]
+        row = self.serial[slots]  # for want of the one that closed it
+        return [own for _ in steps for own in self._interrupt_again(slots, placing, time, row)]
 
-    def _interrupt_again(self, slots: Ints, placing: Placing, time: Ints) -> list[Judged]:
+    def _interrupt_again(
+        self, slots: Ints, placing: Placing, time: Ints, row: Ints
+    ) -> list[Judged]:
         if not placing.interrupted:
             return []
         ways = list(map(placing.interrupted.get, self._spans(slots)))
@@ -358,7 +362,7 @@ class VisitWindows(SteadyWindows):
         for is_short in (False, True):
             own = np.array([way is is_short for way in ways], bool) & (self.due[slots] < NEVER)
             if own.any():
-                judged.append(Judged.by_deadline(self._interrupt(slots[own], time[own], is_short)))
+                judged.append(Judged(self._interrupt(slots[own], time[own], is_short), row[own]))
         return judged
 
     def _judge_overdue(self, slots: Ints, time: Ints, late_before: int) -> list[Judged]:
