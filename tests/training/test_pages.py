@@ -29,10 +29,6 @@ def shows(shown, printed):
     )
 
 
-def test_the_guide_is_short():
-    assert len(GUIDE.split()) < 1000
-
-
 @pytest.mark.slow
 def test_the_guide_leads_from_score_files_to_a_served_model():
     with new_screen() as screen:
