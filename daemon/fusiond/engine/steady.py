@@ -125,7 +125,8 @@ class SteadyWindows(AttemptWindows):
         slots = arrival.slots
         began = self.opened[slots] - self.opening_age[slots]
         began = np.where(slots == 0, rows.captured[arrival.starts], began)
-        return rows.is_dated & (rows.captured >= (began + self.length)[arrival.window])
+        is_past: Bools = rows.captured >= (began + self.length)[arrival.window]
+        return rows.is_dated & is_past
 
     def _tells_of_a_change(self, arrival: Arrival, rows: Traits) -> Bools:
         """Which rows are past their window's span, under another claim, or poor for long."""
