@@ -164,3 +164,17 @@ def test_stored_entries_give_their_decisions_again_and_carry_on_after_a_restart(
         again = [d for one in applied for group in one.decisions for d in records(group)]
         # In the same order too, since a cluster's new owner issues the last step's again.
         assert again == before + after
+
+
+def test_a_row_that_ends_one_window_and_closes_the_next_gives_them_again_in_that_order():
+    policy = Policy({"face": Expert()}, Window(seconds=1.0, visits=True))
+    policies = {policy.hash: policy}.__getitem__
+    own = {"attempt": "door", "expert": "face", "score": 0.9}
+    rows = [own | {"claim": "bo", "time": 100}, own | {"claim": "ann", "time": 100.5, "end": True}]
+    live = Sequencer(Routes([Route(DEFAULT_ROUTE, "", policy)]), policies)
+    decisions, stored = run(live, as_they_came(rows))
+    assert [decision["claim"] for decision in decisions] == ["bo", "ann"]
+
+    timeline = Timeline(policies)
+    applied = [timeline.apply(codec.decode_entry(entry)) for entry in stored]
+    assert [d for one in applied for group in one.decisions for d in records(group)] == decisions

@@ -281,4 +281,5 @@ def _in_order(judged: list[Judged]) -> Decisions | None:
     higher = rank[1:] > rank[:-1]
     if ((later > 0) | ((later == 0) & higher)).all():
         return decisions
-    return decisions[np.lexsort((rank, decisions.time))]
+    # One row can end a window, and then open and close the next.
+    return decisions[np.lexsort((decisions.window, rank, decisions.time))]
