@@ -178,3 +178,29 @@ def test_a_row_that_ends_one_window_and_closes_the_next_gives_them_again_in_that
     timeline = Timeline(policies)
     applied = [timeline.apply(codec.decode_entry(entry)) for entry in stored]
     assert [d for one in applied for group in one.decisions for d in records(group)] == decisions
+
+
+def test_an_accept_that_was_taken_back_stays_so_through_a_restart():
+    policy = Policy({"face": Expert()}, Window(seconds=3.0, visits=True))
+    policies = {policy.hash: policy}.__getitem__
+    routes = Routes([Route(DEFAULT_ROUTE, "", policy)])
+
+    def verdict(claim, time):
+        own = {"attempt": "door", "expert": "face", "score": 0.9, "end": True}
+        return own | {"claim": claim, "time": time}
+
+    live = Sequencer(routes, policies)
+    entries = live.advance(99.0, 0.0, {}).entries
+    entries += live.advance(99.5, 0.0, {}).entries
+    # Bo steps up within the commit that accepts Ann, so her accept opens no door.
+    both = arriving([verdict("ann", 100.0), verdict("bo", 100.5)], 100.5)
+    commit = live.advance(100.5, 0.0, {DEFAULT_ROUTE: both})
+    live.end_refused_visits(*commit.groups)
+    entries += commit.entries + live.advance(100.5, 0.0, {}).entries
+
+    restarted = Sequencer(routes, policies)
+    restarted.rebuild(entries)
+    restarted.next_row = live.next_row
+    for sequencer in live, restarted:
+        decisions, _ = run(sequencer, as_they_came([verdict("ann", 101.5)]))
+        assert [decision["outcome"] for decision in decisions] == ["accept"]

@@ -32,7 +32,7 @@ def condensed(entries: Iterable[Entry], policies: Callable[[str], Policy]) -> It
         route = entry.route
         plain = entry.policy == last_policy.get(route) and _can_merge(entry, policies(entry.policy))
         if route in runs and (not plain or rows[route] >= _MERGED_ROWS):
-            yield _merged(runs.pop(route))
+            yield from _shortened(runs.pop(route))
             del rows[route]
         if plain:
             runs[route].append(entry)
@@ -40,7 +40,8 @@ def condensed(entries: Iterable[Entry], policies: Callable[[str], Policy]) -> It
         else:
             yield entry
         last_policy[route] = entry.policy
-    yield from map(_merged, runs.values())
+    for run in runs.values():
+        yield from _shortened(run)
 
 
 def _can_merge(entry: Entry, policy: Policy) -> bool:
@@ -51,6 +52,11 @@ def _can_merge(entry: Entry, policy: Policy) -> bool:
     if any(span < 0 for span in entry.interrupted):
         return False
     return entry.until == entry.now and not entry.voids and len(entry.batch) < _SMALL_ROWS
+
+
+def _shortened(run: list[Entry]) -> list[Entry]:
+    """The last stays whole, since the next entry may take back the accept of any of its windows."""
+    return [_merged(run[:-1]), run[-1]] if len(run) > 1 else run
 
 
 def _merged(run: list[Entry]) -> Entry:
