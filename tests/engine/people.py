@@ -89,7 +89,12 @@ def random_visitors(random, policy, slow=True):
                 for tick in range(0, ticks, random.choice([6, 6, 12, 100])):
                     opinion = _opinion(random, policy, expert, name, is_genuine)
                     rows.append(own | opinion | {"time": time + tick * TICK + lag})
-                if random.random() < ends:
+                if random.random() >= ends:
+                    continue
+                # After a short stay, the last frame itself carries the `end`.
+                if ticks <= 20:
+                    rows[-1]["end"] = True
+                else:
                     rows.append(own | {"end": True, "time": time + ticks * TICK + lag})
             time += ticks * TICK
     return sorted(rows, key=lambda row: row["time"])
