@@ -1,4 +1,4 @@
-"""Prints the table of docs/speed.md.   Usage: speed.py [PART ...]
+"""Prints the figures of docs/speed.md.   Usage: speed.py [PART ...]
 
 Every run's decisions are checked, and a wrong one ends the benchmark. Rates in M/s are millions
 of observations per CPU-second of the server, unless a part says otherwise.
