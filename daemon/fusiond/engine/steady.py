@@ -220,7 +220,11 @@ class SteadyWindows(AttemptWindows):
             self.last_heard[own] = self.last_good[own] = self.kept_until[own] - self.length
 
     def presence_after(self, slot: int) -> Presence:
-        """For a steady slot that is decided."""
+        """For a steady slot that is decided.
+
+        Its rows are gone, so this takes the good frames to be one ahead, and every `end` to have
+        come last. A row just after an `end` may therefore be read otherwise than in a followed one.
+        """
         window = int(self.serial[slot])
         reason = int(self.reason[slot])
         began = int(self.opened[slot] - self.opening_age[slot])
