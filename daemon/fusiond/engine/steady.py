@@ -38,8 +38,8 @@ class Traits(NamedTuple):
     claim: Ints
     is_dated: Bools  # it has a claim, a list or a capture time, and is evidence or an awaited `end`
     is_telling: Bools  # it is dated, and evidence
-    is_good: Bools  # it is telling, and a good frame
-    is_poor: Bools  # it is telling, and any other frame
+    is_poor: Bools  # it is telling, and a frame that is not good
+    latest_good: Ints  # the last row up to it that is telling and a good frame, or -1
 
 
 class SteadyWindows(AttemptWindows):
@@ -85,7 +85,7 @@ class SteadyWindows(AttemptWindows):
         is_good = is_telling & (kind == GOOD)
         is_poor = is_telling & (kind <= GATED) & ~is_good
         captured = capture_times(arrival.time, rows.age)
-        return Traits(captured, claim, is_dated, is_telling, is_good, is_poor)
+        return Traits(captured, claim, is_dated, is_telling, is_poor, _latest(is_good))
 
     def steady_rows(self, arrival: Arrival, columns: Columns, rows: Traits | None) -> Ints:
         """How many of each window's rows, from the first on, leave it steady.
@@ -144,7 +144,7 @@ class SteadyWindows(AttemptWindows):
     def _last_good_by(self, arrival: Arrival, rows: Traits, places: Ints) -> Ints:
         """When the last good frame of its window was captured, as of each of these rows."""
         window = arrival.window[places]
-        good = _latest(rows.is_good)[places]
+        good = rows.latest_good[places]
         is_here = good >= arrival.starts[window]
         return np.where(is_here, rows.captured[good], self.last_good[arrival.slots][window])
 
@@ -157,7 +157,7 @@ class SteadyWindows(AttemptWindows):
         heard = np.maximum.reduceat(told, starts)
         self.last_heard[slots] = np.maximum(self.last_heard[slots], heard)
         has_rows = steady > 0
-        good = _latest(rows.is_good)[starts + steady - 1]
+        good = rows.latest_good[starts + steady - 1]
         shown = (has_rows & (good >= starts)).nonzero()[0]
         self.last_good[slots[shown]] = rows.captured[good[shown]]
         new = (has_rows & (self.arena.size[slots] == 0)).nonzero()[0]
