@@ -21,9 +21,9 @@ from fusiond.columns.arrays import Ints, microseconds, ranks_within
 from fusiond.columns.batch import Batch, Coded
 from fusiond.columns.decisions import Decisions, Reason
 from fusiond.engine.windows import Marks
-from fusiond.history.pieces import Placed
 from fusiond.policy.schema import Policy
 from fusiond.timeline.entries import Entry, Timeline
+from fusiond.timeline.placed import Placed
 
 _Policies = Callable[[str], Policy]
 _NEXT_INSTANT_SECONDS = 5e-7  # the engine counts whole microseconds

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from fusiond.columns.arrays import Floats, Ints, starts_of
-from fusiond.columns.batch import Coded
+from fusiond.columns.arrays import Ints
 from fusiond.columns.decisions import Decisions
-from fusiond.engine.windows import Marks, joined_marks
 from fusiond.history.archive import Archive
 from fusiond.timeline import codec
 from fusiond.timeline.entries import Entry
@@ -43,38 +41,6 @@ def _in_pieces(
 
 def entry_pieces(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     return _in_pieces(entries, lambda entry: len(entry.batch), _ROWS_AT_ONCE)
-
-
-@dataclass(frozen=True)
-class Placed:
-    """Where the rows of some entries went, as one entry says it of its own."""
-
-    attempt: Coded  # with the names of each entry in turn, so that each has its item in the marks
-    marks: Marks
-    time: Floats  # of each row, as is the next
-    fates: Ints | None
-
-    @classmethod
-    def of(cls, entries: list[Entry]) -> Self:
-        """Each must have rows."""
-        attempts = [entry.batch.attempt for entry in entries]
-        sizes = [len(attempt.codes) for attempt in attempts]
-        first_name = starts_of(np.array([len(attempt.names) for attempt in attempts]))
-        codes = np.concatenate([attempt.codes for attempt in attempts]) + first_name.repeat(sizes)
-        has_fates = any(entry.fates is not None for entry in entries)
-        return cls(
-            attempt=Coded([name for attempt in attempts for name in attempt.names], codes),
-            marks=joined_marks([entry.marks for entry in entries]),
-            time=np.repeat([entry.now for entry in entries], sizes),
-            fates=np.concatenate([entry.fate_of_each for entry in entries]) if has_fates else None,
-        )
-
-    def mark_of_each(self, name: str) -> Ints:
-        return self.marks[name][self.attempt.codes]
-
-    def first_rows(self) -> Ints:
-        """One for each name."""
-        return np.unique(self.attempt.codes, return_index=True)[1]
 
 
 @dataclass(frozen=True)

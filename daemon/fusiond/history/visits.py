@@ -23,10 +23,11 @@ from fusiond.history.export import Selection, observed_entries, stored_table
 from fusiond.history.facts import Facts, stored_facts
 from fusiond.history.labels import visit_id
 from fusiond.history.lists import has_opinion, leaders
-from fusiond.history.pieces import Placed, entry_pieces
+from fusiond.history.pieces import entry_pieces
 from fusiond.policy.schema import Policy
 from fusiond.tables.table import Table
 from fusiond.timeline.entries import Entry
+from fusiond.timeline.placed import Placed
 
 
 @dataclass

@@ -6,5 +6,6 @@ Public names, by module:
 - entries: Entry, Timeline, public_ids
 - lockout: Changes, Failures, Lockouts, door_in, names, tries
 - locks: Locks, lock_key
+- placed: Placed
 - sequencer: Commit, Sequencer
 """

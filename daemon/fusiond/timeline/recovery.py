@@ -15,9 +15,9 @@ from dataclasses import replace
 import numpy as np
 
 from fusiond.columns.batch import Batch, Coded
-from fusiond.engine.windows import joined_marks
 from fusiond.policy.schema import Policy
 from fusiond.timeline.entries import Entry
+from fusiond.timeline.placed import Placed
 
 _SMALL_ROWS = 1_000
 _MERGED_ROWS = 100_000
@@ -65,18 +65,17 @@ def _merged(run: list[Entry]) -> Entry:
     if not filled:
         return replace(run[-1], interrupted=interrupted)
     batch = Batch.join([entry.batch for entry in filled])
+    placed = Placed.of(filled)
     # Both list the attempts in the order of their first appearance.
-    marked = Coded.of([name for entry in filled for name in entry.batch.attempt.names])
+    marked = Coded.of(placed.attempt.names)
     latest = np.zeros(len(marked.names), np.intp)
     latest[marked.codes] = np.arange(len(marked.codes))
-    marks = joined_marks([entry.marks for entry in filled])
-    time = np.repeat([entry.now for entry in filled], [len(entry.batch) for entry in filled])
     merged = replace(
         run[-1],
-        batch=replace(batch, time=time),
-        marks={name: column[latest] for name, column in marks.items()},
-        fates=np.concatenate([entry.fate_of_each for entry in filled]),
+        batch=replace(batch, time=placed.time),
+        marks={name: column[latest] for name, column in placed.marks.items()},
+        fates=placed.fates,
         interrupted=interrupted,
     )
     # An attempt's earlier windows were over before its latest opened.
-    return merged.only(np.concatenate([entry.windows for entry in filled]) == merged.windows)
+    return merged.only(placed.mark_of_each("serial") == merged.windows)
