@@ -88,7 +88,7 @@ class Signs:
         if row.captured < at.next_window:
             has_new_name = self._has_lists and row.kind == GOOD and row.leader != at.poor_leader
             return has_new_name and (since_end > UNBROKEN or at.poor_leader == UNNAMED)
-        is_alike = row.kind > GATED or shows == (at.balance > 0)
+        is_alike = row.kind > GATED or shows == (at.last_shown > LONG_AGO)
         return since_end > UNBROKEN or not is_alike
 
     def _of_swipe(self, at: Presence, row: Row, is_open: bool) -> Sign:

@@ -35,6 +35,8 @@ class Traits(NamedTuple):
     """Of an arrival's rows."""
 
     captured: Ints
+    expert: Ints
+    end: Bools | None
     claim: Ints
     is_dated: Bools  # it has a claim, a list or a capture time, and is evidence or an awaited `end`
     is_telling: Bools  # it is dated, and evidence
@@ -54,6 +56,7 @@ class SteadyWindows(AttemptWindows):
         self.opening_claim = self._column("opening_claim", _NO_CLAIM, np.int32)
         self.last_heard = self._column("last_heard", LONG_AGO)
         self.last_good = self._column("last_good", LONG_AGO)
+        self.ended_at = self._column("ended_at", LONG_AGO, width=len(policy.experts))
         self.mixed = self._column("mixed", False, bool)  # see `note_stored_rows`
         # Once it is decided. One that was voided counts as refused.
         self.reason = self._column("reason", Reason.BELOW_THRESHOLD, np.uint8)
@@ -85,7 +88,10 @@ class SteadyWindows(AttemptWindows):
         is_good = is_telling & (kind == GOOD)
         is_poor = is_telling & (kind <= GATED) & ~is_good
         captured = capture_times(arrival.time, rows.age)
-        return Traits(captured, claim, is_dated, is_telling, is_poor, _latest(is_good))
+        latest_good = _latest(is_good)
+        return Traits(
+            captured, rows.expert, rows.end, claim, is_dated, is_telling, is_poor, latest_good
+        )
 
     def steady_rows(self, arrival: Arrival, columns: Columns, rows: Traits | None) -> Ints:
         """How many of each window's rows, from the first on, leave it steady.
@@ -160,6 +166,10 @@ class SteadyWindows(AttemptWindows):
         good = rows.latest_good[starts + steady - 1]
         shown = (has_rows & (good >= starts)).nonzero()[0]
         self.last_good[slots[shown]] = rows.captured[good[shown]]
+        if rows.end is not None:
+            ends = rows.end.nonzero()[0]
+            ends = ends[ends < (starts + steady)[arrival.window[ends]]]
+            self.ended_at[slots[arrival.window[ends]], rows.expert[ends]] = rows.captured[ends]
         new = (has_rows & (self.arena.size[slots] == 0)).nonzero()[0]
         first = starts[new]
         self.opening_age[slots[new]] = arrival.time[first] - rows.captured[first]
@@ -222,8 +232,8 @@ class SteadyWindows(AttemptWindows):
     def presence_after(self, slot: int) -> Presence:
         """For a steady slot that is decided.
 
-        Its rows are gone, so this takes the good frames to be one ahead, and every `end` to have
-        come last. A row just after an `end` may therefore be read otherwise than in a followed one.
+        Its rows are gone, so its verdict has to say whether good frames were in the majority. Where
+        they were mixed with poor ones, a later row may be read otherwise than in a followed window.
         """
         window = int(self.serial[slot])
         reason = int(self.reason[slot])
@@ -233,6 +243,8 @@ class SteadyWindows(AttemptWindows):
         if heard == LONG_AGO:
             heard = max(closed_at, began)
         ended = self.has_ended[slot].nonzero()[0].tolist()
+        noted = self.ended_at[slot]
+        ended_at = np.where(noted == LONG_AGO, heard, noted).tolist()
         presence = Presence(
             visit=window,
             first_window=window,
@@ -240,7 +252,7 @@ class SteadyWindows(AttemptWindows):
             window_began=began,
             last_row=heard,
             last_frame=heard,
-            ends=dict.fromkeys(ended, heard),
+            ends={expert: ended_at[expert] for expert in ended},
             unended=self.follower.awaited & ~sum(1 << expert for expert in ended),
             kept_until=int(self.kept_until[slot]),
         )
@@ -252,8 +264,9 @@ class SteadyWindows(AttemptWindows):
             presence.person = named or UNNAMED
             last_good = int(self.last_good[slot])
             presence.last_shown = heard if last_good == LONG_AGO else last_good
-            presence.witnesses = (1 << len(self.policy.names)) - 1
-            presence.balance = 1
+            if OUTCOME_OF[reason] != REJECT:
+                presence.witnesses = (1 << len(self.policy.names)) - 1
+                presence.balance = 1
         how = Closing.BY_TIME if presence.unended else Closing.BY_ENDS
         self.follower.decided(presence, window, reason, closed_at, how)
         return presence
