@@ -343,3 +343,41 @@ def test_an_end_on_every_frame_buys_no_tries_and_no_second_accept():
 def test_a_sensor_may_put_end_on_every_frame():
     assert reasons(FACE, frames(0, 5, score=0.9, claim="ann", end=True)) == ["above_threshold"]
     assert len(decided(FACE, frames(0, 2, score=0.1, claim="ann", end=True))) == 2
+
+
+def test_a_lucky_frame_with_an_end_does_not_shed_the_poor_ones_before_it():
+    lucky, poor = sees("ann", 0.85), sees("ann", 0.6)
+    rows = frames(0, 0.1, **lucky) + frames(0.1, 0.3, **poor) + frames(0.3, 0.4, end=True, **poor)
+    rows += frames(0.4, 0.5, **poor) + frames(0.5, 0.6, end=True, **lucky)
+    rows += frames(0.6, 0.7, "live", score=0.99, end=True)
+    assert accepts(SEARCH + LIVE, rows) == []
+
+
+def test_a_member_right_behind_the_end_of_a_stranger_who_had_one_lucky_frame_is_let_in():
+    poor = sees("ann", 0.6)
+    rows = frames(0, 0.3, **poor) + frames(0.3, 0.4, **sees("ann", 0.81)) + frames(0.4, 0.6, **poor)
+    rows += frames(0.6, 0.7, end=True, **poor) + frames(0.7, 1.1, **sees("ann"))
+    rows += frames(1.1, 1.2, end=True, **sees("ann")) + frames(
+        1.2, 1.3, "live", score=0.99, end=True
+    )
+    assert accepts(SEARCH + LIVE, rows) == [("ann", 1.2)]
+
+
+@pytest.mark.parametrize(
+    ("toml", "lucky", "poor"),
+    [(SEARCH, sees("ann", 0.85), sees("ann", 0.6)), (FACE, {"score": 0.6}, {"score": 0.1})],
+)
+@pytest.mark.parametrize("pause", [1.2, 2.0])
+def test_a_lucky_frame_of_an_earlier_try_does_not_vouch_for_another(toml, lucky, poor, pause):
+    rows = frames(0, 0.1, **lucky) + frames(0.1, 0.3, **poor) + frames(0.3, 0.4, end=True, **poor)
+    again = 0.3 + pause
+    rows += frames(again, again + 0.1, **poor) + frames(again + 0.1, again + 0.2, end=True, **lucky)
+    assert accepts(toml, rows) == []
+
+
+def test_somebody_whose_liveness_failed_may_try_again_with_one_frame():
+    def one_try(time, live):
+        verdict = frames(time, time + 0.1, "live", score=live, end=True)
+        return verdict + frames(time + 0.1, time + 0.2, end=True, **sees("ann"))
+
+    assert accepts(SEARCH + LIVE, one_try(0, 0.1) + one_try(2, 0.99)) == [("ann", 2.1)]

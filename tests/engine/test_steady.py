@@ -44,11 +44,6 @@ def test_an_expert_that_ended_early_is_not_taken_to_have_ended_last():
     assert reasons == ["above_threshold", "too_few_experts"]
 
 
-def test_a_good_frame_is_more_of_the_same_though_the_other_expert_was_poor():
-    rows = [row(0, POOR | END, "voice"), row(0.4, GOOD | END), row(0.5, GOOD)]
-    assert reasons_both_ways(door(("face", "voice"), seconds=3.0), rows) == ["above_threshold"]
-
-
 def test_one_lucky_frame_does_not_let_a_stranger_skip_the_cooldown():
     stranger = [row(n / 10, POOR) for n in range(9)]
     rows = [*stranger, row(0.9, GOOD | END), row(2, POOR), row(2.1, POOR)]

@@ -88,7 +88,7 @@ class Signs:
         if row.captured < at.next_window:
             has_new_name = self._has_lists and row.kind == GOOD and row.leader != at.poor_leader
             return has_new_name and (since_end > UNBROKEN or at.poor_leader == UNNAMED)
-        is_alike = row.kind > GATED or shows == (at.last_shown > LONG_AGO)
+        is_alike = row.kind > GATED or shows == (at.balance > 0)
         return since_end > UNBROKEN or not is_alike
 
     def _of_swipe(self, at: Presence, row: Row, is_open: bool) -> Sign:
@@ -114,9 +114,15 @@ class Signs:
         return ELSEWHOSE if _is_company(at, row) else Sign.NEWCOMER
 
     def _of_first_sight(self, at: Presence, row: Row) -> Sign:
+        follows_poor_frames = at.doubters >> row.expert & 1
         if self.is_back(at, row):
-            return Sign.NEWCOMER
-        if not self._has_lists or not at.doubters >> row.expert & 1:
+            # What showed them before may have been one lucky frame as well.
+            if follows_poor_frames:
+                return Sign.OTHER_LEADER
+            # Without an accept to go back to, a cut would only cost them this window's rows.
+            if at.earlier_accept != NO_ACCEPT:
+                return Sign.NEWCOMER
+        if not self._has_lists or not follows_poor_frames:
             return SAME
         if row.captured - at.last_row >= SILENCE:
             return Sign.OTHER_LEADER
