@@ -381,3 +381,49 @@ def test_somebody_whose_liveness_failed_may_try_again_with_one_frame():
         return verdict + frames(time + 0.1, time + 0.2, end=True, **sees("ann"))
 
     assert accepts(SEARCH + LIVE, one_try(0, 0.1) + one_try(2, 0.99)) == [("ann", 2.1)]
+
+
+def take(start, stop, expert="face", **fields):
+    rows = frames(start, stop, expert, **fields)
+    rows[-1]["end"] = True
+    return rows
+
+
+@pytest.mark.parametrize(("good_frames", "accepted"), [(1, 0), (2, 0), (3, 1)])
+def test_good_frames_straight_after_a_strangers_end_need_to_be_three(good_frames, accepted):
+    stop = 0.4 + good_frames / 10
+    rows = take(0, 0.4, **sees("ann", 0.6)) + take(0.4, stop, **sees("ann", 0.85))
+    assert (
+        len(accepts(SEARCH + LIVE, rows + take(stop, stop + 0.1, "live", score=0.99))) == accepted
+    )
+
+
+@pytest.mark.parametrize(
+    ("toml", "lucky", "poor"),
+    [(SEARCH, sees("ann", 0.85), sees("ann", 0.6)), (FACE, {"score": 0.6}, {"score": 0.1})],
+)
+def test_the_cooldown_does_not_shed_the_poor_frames_before_a_lucky_one(toml, lucky, poor):
+    rows = take(0, 0.6, **poor) + frames(1.3, 1.5, **poor) + take(1.5, 1.6, **lucky)
+    assert accepts(toml, rows) == []
+
+
+def test_a_member_proves_a_window_that_a_lucky_posterior_of_another_opened():
+    classes = '[fusion]\nclasses = ["ann", "bo"]\nthreshold = 0.7\n' + FACE
+    poor = {"posterior": [0.5, 0.5]}
+    rows = take(0, 0.6, **poor) + frames(1.3, 1.5, **poor) + frames(1.5, 1.6, posterior=[0.8, 0.2])
+    assert accepts(classes, rows + take(1.6, 2.6, posterior=[0.02, 0.98])) == [("bo", 2.5)]
+
+
+def test_the_verdict_on_a_try_that_began_in_the_cooldown_vouches_for_nobody_else():
+    stranger = take(0, 0.2, **sees("cy", 0.6)) + take(0.2, 0.3, "live", score=0.99)
+    member = take(0.8, 1.6, **sees("cy")) + take(1.6, 1.7, "live", score=0.99)
+    photograph = take(1.8, 2.3, **sees("bo")) + take(2.3, 2.4, "live", score=0.1)
+    assert accepts(SEARCH + LIVE, stranger + member + photograph) == [("cy", 1.6)]
+
+
+def test_a_verdict_given_in_the_cooldown_is_not_replaced_by_the_next_persons():
+    def photograph(start, stop):
+        return take(start, start + 0.1, "live", score=0.1) + take(start + 0.1, stop, score=0.9)
+
+    rows = photograph(0, 0.2) + photograph(0.8, 1.4) + take(1.4, 1.5, "live", score=0.99)
+    assert accepts(FACE + LIVE, rows) == []

@@ -21,7 +21,7 @@ from fusiond.columns.decisions import ACCEPT, OUTCOME_OF, REJECT, Decisions, Rea
 from fusiond.engine.attempt import AttemptWindows
 from fusiond.engine.feed import Arrival
 from fusiond.engine.presence import IN_DOUBT, LONG_AGO, NOBODY, UNNAMED, Presence, person_digest
-from fusiond.engine.visits import Follower
+from fusiond.engine.visits import LOWEST_BALANCE, Follower
 from fusiond.engine.windows import NEVER, Closing, Marks
 from fusiond.fusion.rows import Columns, capture_times
 from fusiond.fusion.sightings import GATED, GOOD, SHADOW, claims_made, kinds_of
@@ -267,6 +267,8 @@ class SteadyWindows(AttemptWindows):
             if OUTCOME_OF[reason] != REJECT:
                 presence.witnesses = (1 << len(self.policy.names)) - 1
                 presence.balance = 1
+        if reason == Reason.BELOW_THRESHOLD:
+            presence.balance = LOWEST_BALANCE
         how = Closing.BY_TIME if presence.unended else Closing.BY_ENDS
         self.follower.decided(presence, window, reason, closed_at, how)
         return presence

@@ -57,7 +57,7 @@ _FRAMES_OF_PROOF = 3
 _LAPSES_OF_NOISE = 2
 # A matcher's poor frames count only once its good ones have been in the majority. The balance of
 # the two is kept within these bounds, so that old frames are outweighed.
-_LOWEST_BALANCE = -3
+LOWEST_BALANCE = -3
 _HIGHEST_BALANCE = 9
 
 
@@ -252,7 +252,18 @@ class Follower:
         # For somebody who is still waiting, that nothing could be decided is still the answer.
         if not at.was_undecided or row.captured - at.last_row >= SILENCE:
             at.first_window = row.number
+        if not at.was_undecided:
+            self._leave_cooldown(at, row)
         return self._open(at, row, excused=0)
+
+    def _leave_cooldown(self, at: Presence, row: Row) -> None:
+        """The next try may have begun during it."""
+        at.unproven = max(at.unproven, _frames_owed(at, row))
+        if row.expert in at.ends:
+            return
+        # A sensor that has been silent since the reject is still to give its verdict on this try.
+        rejected_at = at.next_window - self._cooldown
+        at.ends = {expert: time for expert, time in at.ends.items() if time > rejected_at}
 
     def _open(self, at: Presence, row: Row, excused: int) -> Turn:
         at.window_began = row.captured
@@ -297,8 +308,10 @@ class Follower:
                 at.earlier_person = NOBODY
         else:
             at.ignored_before = min(at.last_frame + ROUNDING, captured - ROUNDING)
-        is_inferred = sign in (Sign.OTHER_LEADER, Sign.RECOGNISED)
-        at.unproven = _FRAMES_OF_PROOF if is_inferred else 0
+        if sign in (Sign.OTHER_LEADER, Sign.RECOGNISED):
+            at.unproven = _FRAMES_OF_PROOF
+        else:
+            at.unproven = _frames_owed(at, row) if sign is Sign.AFTER_END else 0
         at.balance = at.doubt = at.lapses = 0
         at.visit = visit
         at.accept = accept
@@ -356,6 +369,9 @@ class Follower:
             shows = True
             at.person = NOBODY
             at.balance = 0
+        # A posterior with another leader begins no visit, so it has to prove this one.
+        if at.unproven and (shows or (row.kind == GOOD and self._has_posteriors)):
+            at.unproven -= 1
         if shows:
             if at.person in (NOBODY, UNNAMED):
                 at.person = row.leader
@@ -367,13 +383,11 @@ class Follower:
                 at.witnesses |= expert
                 at.lapses += at.doubt > 0
                 at.doubt = 0
-            if at.unproven:
-                at.unproven -= 1
             return
         if row.kind != GATED:
             at.doubters |= expert
             at.poor_leader = row.leader
-            at.balance = max(at.balance - 1, _LOWEST_BALANCE)
+            at.balance = max(at.balance - 1, LOWEST_BALANCE)
         if at.witnesses & expert and row.captured > at.last_frame:
             is_telling = row.kind == GOOD or row.captured - at.last_row >= SILENCE
             most = IN_DOUBT if is_telling else _MOST_DOUBT_OF_A_FRAME
@@ -382,6 +396,13 @@ class Follower:
             if at.lapses >= _LAPSES_OF_NOISE and not is_telling:
                 covered //= 2
             at.doubt = min(at.doubt + covered, GONE)
+
+
+def _frames_owed(at: Presence, row: Row) -> int:
+    """A window that opens in mid-stream lacks the poor frames that would outweigh a lucky one."""
+    if row.kind != GOOD or row.captured - at.last_frame > UNBROKEN or at.balance > 0:
+        return 0
+    return min(1 - at.balance, _FRAMES_OF_PROOF)
 
 
 def _note_company(at: Presence, row: Row) -> None:
