@@ -427,3 +427,9 @@ def test_a_verdict_given_in_the_cooldown_is_not_replaced_by_the_next_persons():
 
     rows = photograph(0, 0.2) + photograph(0.8, 1.4) + take(1.4, 1.5, "live", score=0.99)
     assert accepts(FACE + LIVE, rows) == []
+
+
+def test_a_photograph_that_outstays_the_cooldown_does_not_take_the_next_verdict():
+    photograph = take(0, 0.1, "live", score=0.1) + take(0.1, 4.3, **sees("bo"))
+    member = take(4.5, 4.6, "live", score=0.99) + take(4.6, 5.5, **sees("cy"))
+    assert [name for name, _ in accepts(SEARCH + LIVE, photograph + member)] == ["cy"]

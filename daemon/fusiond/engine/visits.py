@@ -261,9 +261,10 @@ class Follower:
         at.unproven = max(at.unproven, _frames_owed(at, row))
         if row.expert in at.ends:
             return
-        # A sensor that has been silent since the reject is still to give its verdict on this try.
+        # A sensor that had the last word on the rejected try is still to give its verdict on this
+        # one. The next verdict of a sensor that speaks first is on somebody else.
         rejected_at = at.next_window - self._cooldown
-        at.ends = {expert: time for expert, time in at.ends.items() if time > rejected_at}
+        at.ends = {expert: time for expert, time in at.ends.items() if time != rejected_at}
 
     def _open(self, at: Presence, row: Row, excused: int) -> Turn:
         at.window_began = row.captured
