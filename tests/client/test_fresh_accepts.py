@@ -127,8 +127,9 @@ def test_since_leaves_out_an_earlier_visit_that_nobody_asked_about(daemon):
         began = time.time()
         face.publish_many(["mine", "earlier"], 0.9, end=True)
         assert reader.wait_for("mine", since=began).accepted
+        # A reply that is a quarter second on its way makes its visit look that much younger.
         with pytest.raises(TimeoutError):
-            reader.wait_for("earlier", 0.1, since=time.time())
+            reader.wait_for("earlier", 0.1, since=time.time() + 0.25)
 
 
 def test_wait_for_keeps_its_connection_and_loses_nothing_by_giving_up(daemon):
