@@ -433,10 +433,3 @@ def test_a_photograph_that_outstays_the_cooldown_does_not_take_the_next_verdict(
     photograph = take(0, 0.1, "live", score=0.1) + take(0.1, 4.3, **sees("bo"))
     member = take(4.5, 4.6, "live", score=0.99) + take(4.6, 5.5, **sees("cy"))
     assert [name for name, _ in accepts(SEARCH + LIVE, photograph + member)] == ["cy"]
-
-
-def test_a_photograph_whose_verdict_fell_in_the_cooldown_does_not_take_the_next_one():
-    stranger = take(0, 0.1, "live", score=0.99) + take(0.1, 0.3, **sees("ann", 0.6))
-    photograph = take(0.8, 0.9, "live", score=0.1) + take(0.9, 1.5, **sees("bo"))
-    member = take(1.8, 1.9, "live", score=0.99) + take(1.9, 2.8, **sees("cy"))
-    assert [name for name, _ in accepts(SEARCH + LIVE, stranger + photograph + member)] == ["cy"]

@@ -313,7 +313,6 @@ class Follower:
             at.unproven = _FRAMES_OF_PROOF
         else:
             at.unproven = _frames_owed(at, row) if sign is Sign.AFTER_END else 0
-        at.ends = self._ends_of_the_newcomer(at, row)
         at.balance = at.doubt = at.lapses = 0
         at.visit = visit
         at.accept = accept
@@ -323,16 +322,7 @@ class Follower:
         at.person = at.claim = at.poor_leader = NOBODY
         at.witnesses = at.doubters = 0
         at.last_frame = at.last_shown = at.awaited_until = at.next_window = LONG_AGO
-
-    def _ends_of_the_newcomer(self, at: Presence, row: Row) -> dict[int, int]:
-        """A verdict on them may have come in the cooldown. The next one is on somebody else."""
-        rejected_at = at.next_window - self._cooldown
-        halfway = (at.last_frame + row.captured) // 2
-        return {
-            expert: time
-            for expert, time in at.ends.items()
-            if max(rejected_at, halfway) < time < at.next_window and expert != row.expert
-        }
+        at.ends = {}
 
     def _note(self, at: Presence, row: Row, is_open: bool) -> None:
         kind = row.kind
