@@ -433,3 +433,12 @@ def test_a_photograph_that_outstays_the_cooldown_does_not_take_the_next_verdict(
     photograph = take(0, 0.1, "live", score=0.1) + take(0.1, 4.3, **sees("bo"))
     member = take(4.5, 4.6, "live", score=0.99) + take(4.6, 5.5, **sees("cy"))
     assert [name for name, _ in accepts(SEARCH + LIVE, photograph + member)] == ["cy"]
+
+
+@pytest.mark.parametrize("after_last_frame", [0.03, 0.15])
+def test_a_slow_verdict_on_a_member_does_not_vouch_for_the_photograph_behind(after_last_frame):
+    member = take(0, 0.5, **sees("ann"))
+    photograph = frames(0.8, 1.4, **sees("bo"))
+    late = take(1, 1.1, "live", score=0.99, age=0.6 - after_last_frame)
+    rows = sorted(member + photograph + late, key=lambda row: row["time"])
+    assert accepts(SEARCH + LIVE, rows) == []

@@ -308,7 +308,9 @@ class Follower:
             if row.claim == at.earlier_person:
                 at.earlier_person = NOBODY
         else:
-            at.ignored_before = min(at.last_frame + ROUNDING, captured - ROUNDING)
+            # A slow verdict on the person before may have been captured just after their frames.
+            trailing = min((captured - at.last_frame) // 2, UNBROKEN)
+            at.ignored_before = min(at.last_frame + max(trailing, ROUNDING), captured - ROUNDING)
         if sign in (Sign.OTHER_LEADER, Sign.RECOGNISED):
             at.unproven = _FRAMES_OF_PROOF
         else:
