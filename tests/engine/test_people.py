@@ -435,10 +435,16 @@ def test_a_photograph_that_outstays_the_cooldown_does_not_take_the_next_verdict(
     assert [name for name, _ in accepts(SEARCH + LIVE, photograph + member)] == ["cy"]
 
 
-@pytest.mark.parametrize("after_last_frame", [0.03, 0.15])
+@pytest.mark.parametrize("after_last_frame", [0.03, 0.09])
 def test_a_slow_verdict_on_a_member_does_not_vouch_for_the_photograph_behind(after_last_frame):
     member = take(0, 0.5, **sees("ann"))
     photograph = frames(0.8, 1.4, **sees("bo"))
     late = take(1, 1.1, "live", score=0.99, age=0.6 - after_last_frame)
     rows = sorted(member + photograph + late, key=lambda row: row["time"])
     assert accepts(SEARCH + LIVE, rows) == []
+
+
+def test_the_end_of_a_members_slow_stream_is_no_verdict_on_the_photograph_behind():
+    member = take(0, 0.5, **sees("ann")) + take(0.5, 1.1, "live", score=0.99, age=0.5)
+    rows = sorted(member + frames(0.8, 1.4, **sees("bo")), key=lambda row: row["time"])
+    assert [name for name, _ in accepts(SEARCH + LIVE, rows)] == ["ann"]

@@ -153,6 +153,7 @@ class Follower:
             if sign is ELSEWHOSE:
                 fate |= IGNORED
                 _note_company(at, row)
+                _note_earlier_stream(at, row)
             else:
                 if is_open and at.step:
                     fate |= self._note_step(at, row)
@@ -309,7 +310,7 @@ class Follower:
                 at.earlier_person = NOBODY
         else:
             # A slow verdict on the person before may have been captured just after their frames.
-            trailing = min((captured - at.last_frame) // 2, UNBROKEN)
+            trailing = min((captured - at.last_frame) // 2, SAME_MOMENT)
             at.ignored_before = min(at.last_frame + max(trailing, ROUNDING), captured - ROUNDING)
         if sign in (Sign.OTHER_LEADER, Sign.RECOGNISED):
             at.unproven = _FRAMES_OF_PROOF
@@ -415,3 +416,9 @@ def _note_company(at: Presence, row: Row) -> None:
         at.earlier_shown = max(at.earlier_shown, row.captured)
     else:
         at.crowded_at = row.captured
+
+
+def _note_earlier_stream(at: Presence, row: Row) -> None:
+    """The rest of it is the earlier person's too. Its last row would pass for a lone verdict."""
+    if row.kind == ASIDE and not row.end:
+        at.ignored_before = max(at.ignored_before, at.began - ROUNDING)
