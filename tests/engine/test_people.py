@@ -448,3 +448,14 @@ def test_the_end_of_a_members_slow_stream_is_no_verdict_on_the_photograph_behind
     member = take(0, 0.5, **sees("ann")) + take(0.5, 1.1, "live", score=0.99, age=0.5)
     rows = sorted(member + frames(0.8, 1.4, **sees("bo")), key=lambda row: row["time"])
     assert [name for name, _ in accepts(SEARCH + LIVE, rows)] == ["ann"]
+
+
+@pytest.mark.parametrize(("iris_score", "accepted"), [(0.1, []), (0.95, ["bo"])])
+def test_a_members_slow_stream_costs_the_next_person_no_other_sensors_row(iris_score, accepted):
+    toml = "[fusion]\nmin_experts = 1\n" if iris_score < 0.5 else ""
+    toml += PATIENT + "seconds = 2\n" + FACE + "[experts.iris]\n" + LIVE
+    rows = frames(0.1, 0.2, claim="ann", score=0.9) + frames(1, 1.3, claim="bo", score=0.7)
+    rows += frames(1.1, 1.2, "live", score=0.95, age=1)
+    rows += take(1.2, 1.3, "iris", claim="bo", score=iris_score, age=0.3)
+    rows += frames(1.9, 2, "live", score=0.95, age=0.9)
+    assert [name for name, _ in accepts(toml, rows)] == accepted

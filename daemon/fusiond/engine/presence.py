@@ -103,6 +103,8 @@ class Presence(Struct, array_like=True, gc=False):
     step: int = WHOLE  # of its open window
     asked_until: int = LONG_AGO
 
+    earlier_streams: int = 0  # the experts whose stream on the person before is still coming in
+
     @property
     def in_doubt(self) -> bool:
         return self.doubt >= IN_DOUBT

@@ -55,6 +55,8 @@ class Signs:
         is_theirs = kind == GOOD and row.leader == at.person != UNNAMED and not at.claim
         if captured < at.ignored_before and not is_theirs:
             return ELSEWHOSE
+        if at.earlier_streams >> row.expert & 1 and captured < at.began - ROUNDING:
+            return ELSEWHOSE
         if is_open and at.step:
             is_later = self._later >> row.expert & 1
             if is_later and kind == EMPTY and at.step != SECOND:

@@ -323,7 +323,7 @@ class Follower:
             at.began = captured
         at.last_row = captured
         at.person = at.claim = at.poor_leader = NOBODY
-        at.witnesses = at.doubters = 0
+        at.witnesses = at.doubters = at.earlier_streams = 0
         at.last_frame = at.last_shown = at.awaited_until = at.next_window = LONG_AGO
         at.ends = {}
 
@@ -421,4 +421,4 @@ def _note_company(at: Presence, row: Row) -> None:
 def _note_earlier_stream(at: Presence, row: Row) -> None:
     """The rest of it is the earlier person's too. Its last row would pass for a lone verdict."""
     if row.kind == ASIDE and not row.end:
-        at.ignored_before = max(at.ignored_before, at.began - ROUNDING)
+        at.earlier_streams |= 1 << row.expert
