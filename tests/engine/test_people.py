@@ -459,3 +459,26 @@ def test_a_members_slow_stream_costs_the_next_person_no_other_sensors_row(iris_s
     rows += take(1.2, 1.3, "iris", claim="bo", score=iris_score, age=0.3)
     rows += frames(1.9, 2, "live", score=0.95, age=0.9)
     assert [name for name, _ in accepts(toml, rows)] == accepted
+
+
+def captures(*timed, expert="live", age):
+    return [{"expert": expert, "time": at + age, "age": age, "score": score} for at, score in timed]
+
+
+@pytest.mark.parametrize("ends_on_its_own", [False, True])
+def test_a_streams_last_row_is_no_verdict_even_if_it_alone_is_late(ends_on_its_own):
+    stream = captures((0.12, 0.99), (0.42, 0.99), (0.84, 0.99), age=0.6)
+    if ends_on_its_own:
+        stream.append({"expert": "live", "time": 1.45})
+    stream[-1]["end"] = True
+    rows = take(0, 0.8, **sees("ann")) + frames(1.1, 1.7, **sees("bo")) + stream
+    assert [name for name, _ in accepts(SEARCH + LIVE, rows)] == ["ann"]
+
+
+@pytest.mark.parametrize(
+    ("own", "accepted"), [([(0.97, 0.99)], True), ([(0.99, 0.2), (1.2, 0.8), (1.4, 0.3)], False)]
+)
+def test_liveness_from_just_before_a_first_frame_counts_after_a_slow_stream(own, accepted):
+    rows = take(0.4, 0.6, **sees("ann")) + take(1, 1.5, **sees("bo"))
+    rows += captures((0.45, 0.99), *own, age=1.1)
+    assert ("bo" in dict(accepts(SEARCH + LIVE, rows))) == accepted

@@ -103,7 +103,8 @@ class Presence(Struct, array_like=True, gc=False):
     step: int = WHOLE  # of its open window
     asked_until: int = LONG_AGO
 
-    earlier_streams: int = 0  # the experts whose stream on the person before is still coming in
+    streaming: int = 0  # the liveness experts that have scored since their last `end`
+    streams_ignored_before: int = LONG_AGO
 
     @property
     def in_doubt(self) -> bool:

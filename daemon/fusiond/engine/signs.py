@@ -55,7 +55,8 @@ class Signs:
         is_theirs = kind == GOOD and row.leader == at.person != UNNAMED and not at.claim
         if captured < at.ignored_before and not is_theirs:
             return ELSEWHOSE
-        if at.earlier_streams >> row.expert & 1 and captured < at.began - ROUNDING:
+        # Left alone in the newcomer's window, a stream's last row would pass for a lone verdict.
+        if captured < at.streams_ignored_before and at.streaming >> row.expert & 1:
             return ELSEWHOSE
         if is_open and at.step:
             is_later = self._later >> row.expert & 1

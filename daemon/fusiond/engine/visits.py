@@ -46,7 +46,7 @@ from fusiond.engine.presence import (
 )
 from fusiond.engine.signs import ELSEWHOSE, SAME, Sign, Signs, may_show
 from fusiond.engine.windows import Closing
-from fusiond.fusion.moments import SAME_MOMENT, UNBROKEN
+from fusiond.fusion.moments import BESIDE_A_FRAME, SAME_MOMENT, UNBROKEN
 from fusiond.fusion.rows import DOUBTED, IGNORED, REPEATED
 from fusiond.fusion.sightings import ASIDE, EMPTY, GATED, GOOD, SHADOW, SWIPE
 from fusiond.policy.schema import Policy
@@ -153,7 +153,7 @@ class Follower:
             if sign is ELSEWHOSE:
                 fate |= IGNORED
                 _note_company(at, row)
-                _note_earlier_stream(at, row)
+                _note_stream(at, row)
             else:
                 if is_open and at.step:
                     fate |= self._note_step(at, row)
@@ -312,6 +312,8 @@ class Follower:
             # A slow verdict on the person before may have been captured just after their frames.
             trailing = min((captured - at.last_frame) // 2, SAME_MOMENT)
             at.ignored_before = min(at.last_frame + max(trailing, ROUNDING), captured - ROUNDING)
+        if at.last_row != LONG_AGO:
+            at.streams_ignored_before = captured - BESIDE_A_FRAME
         if sign in (Sign.OTHER_LEADER, Sign.RECOGNISED):
             at.unproven = _FRAMES_OF_PROOF
         else:
@@ -323,13 +325,15 @@ class Follower:
             at.began = captured
         at.last_row = captured
         at.person = at.claim = at.poor_leader = NOBODY
-        at.witnesses = at.doubters = at.earlier_streams = 0
+        at.witnesses = at.doubters = 0
         at.last_frame = at.last_shown = at.awaited_until = at.next_window = LONG_AGO
         at.ends = {}
 
     def _note(self, at: Presence, row: Row, is_open: bool) -> None:
         kind = row.kind
         captured = row.captured
+        if kind == ASIDE or row.end:
+            _note_stream(at, row)
         if kind <= ASIDE:
             if row.claim:
                 self._note_claim(at, row)
@@ -418,7 +422,8 @@ def _note_company(at: Presence, row: Row) -> None:
         at.crowded_at = row.captured
 
 
-def _note_earlier_stream(at: Presence, row: Row) -> None:
-    """The rest of it is the earlier person's too. Its last row would pass for a lone verdict."""
-    if row.kind == ASIDE and not row.end:
-        at.earlier_streams |= 1 << row.expert
+def _note_stream(at: Presence, row: Row) -> None:
+    if row.end:
+        at.streaming &= ~(1 << row.expert)
+    elif row.kind == ASIDE:
+        at.streaming |= 1 << row.expert
