@@ -482,3 +482,10 @@ def test_liveness_from_just_before_a_first_frame_counts_after_a_slow_stream(own,
     rows = take(0.4, 0.6, **sees("ann")) + take(1, 1.5, **sees("bo"))
     rows += captures((0.45, 0.99), *own, age=1.1)
     assert ("bo" in dict(accepts(SEARCH + LIVE, rows))) == accepted
+
+
+def test_a_verdict_is_the_same_whether_its_end_is_on_it_or_follows_it():
+    rows = frames(1, 1.3, **sees("ann")) + frames(2, 2.3, **sees("bo"))
+    for verdict in captures((1, 0.99), (1.9, 0.99), age=0.5):
+        rows += [verdict, {"expert": "live", "time": verdict["time"], "age": 0.5, "end": True}]
+    assert [name for name, _ in accepts(SEARCH + LIVE, rows)] == ["ann", "bo"]

@@ -17,7 +17,7 @@ from fusiond.engine.presence import (
     bits_of,
 )
 from fusiond.fusion.moments import SAME_MOMENT, UNBROKEN
-from fusiond.fusion.sightings import EMPTY, GATED, GOOD, SHADOW, SWIPE
+from fusiond.fusion.sightings import ASIDE, EMPTY, GATED, GOOD, SHADOW, SWIPE
 from fusiond.policy.schema import Policy
 
 
@@ -56,7 +56,8 @@ class Signs:
         if captured < at.ignored_before and not is_theirs:
             return ELSEWHOSE
         # Left alone in the newcomer's window, a stream's last row would pass for a lone verdict.
-        if captured < at.streams_ignored_before and at.streaming >> row.expert & 1:
+        is_streamed = kind == ASIDE and at.streaming >> row.expert & 1
+        if is_streamed and captured < at.streams_ignored_before:
             return ELSEWHOSE
         if is_open and at.step:
             is_later = self._later >> row.expert & 1
