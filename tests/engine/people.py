@@ -98,3 +98,27 @@ def random_visitors(random, policy, slow=True):
                     rows.append(own | {"end": True, "time": time + ticks * TICK + lag})
             time += ticks * TICK
     return sorted(rows, key=lambda row: row["time"])
+
+
+def random_queue(random, policy):
+    """People close behind each other, and a liveness sensor that gives each one verdict."""
+    rows = []
+    time = 100.0
+    lag = random.choice([0, 0, 4, 40]) * TICK
+    for _ in range(6):
+        name = random.choice(MEMBERS)
+        is_genuine = random.random() < 0.7
+        face = {"attempt": "front", "expert": "face", "age": 0.0}
+        ticks = random.choice([20, 40, 90])
+        for tick in range(0, ticks, 6):
+            opinion = _opinion(random, policy, "face", name, is_genuine)
+            rows.append(face | opinion | {"time": time + tick * TICK})
+        rows[-1]["end"] = random.random() < 0.5
+        captured = time + random.choice([-20, -20, 8, ticks + 12]) * TICK
+        live = {"attempt": "front", "expert": "live", "age": lag, "time": captured + lag}
+        rows.append(live | _opinion(random, policy, "live", name, is_genuine))
+        if random.random() < 0.5:
+            rows.append(live | {"time": live["time"] + TICK})
+        rows[-1]["end"] = True
+        time += (ticks + random.choice([12, 36, 60])) * TICK
+    return sorted(rows, key=lambda row: row["time"])

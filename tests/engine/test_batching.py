@@ -5,11 +5,12 @@ from random import Random
 
 import pytest
 
-from building import batch_of, records
-from engine.people import TICK, random_door_policy, random_visitors
+from building import batch_of, policy_of, records
+from engine.people import SEARCH, TICK, random_door_policy, random_queue, random_visitors
 from engine.scenarios import random_cuts
 from fusiond.columns.batch import NOTHING
 from fusiond.columns.decisions import DEFAULT_ROUTE
+from fusiond.config.file import with_defaults
 from fusiond.engine.engine import END_OF_TIME, Engine
 from fusiond.engine.offline import decide
 from fusiond.policy.routes import Route, Routes
@@ -57,6 +58,16 @@ def test_a_table_is_decided_alike_whole_in_pieces_and_instant_by_instant(seed):
         assert stepped(policy, as_they_came(rows)) == alike(whole)
         outcomes |= {decision["outcome"] for decision in whole}
     assert outcomes == {"accept", "reject", "undecided"}
+
+
+@pytest.mark.parametrize("seed", seeds(SEEDS, quick=1))
+@pytest.mark.parametrize("toml", [SEARCH, "[window]\nearly = false\n[experts.face]\n"])
+def test_verdicts_in_a_queue_go_to_the_same_people_whole_and_instant_by_instant(toml, seed):
+    random = Random(seed)
+    policy = with_defaults(policy_of(toml + '[experts.live]\nrole = "liveness"'))
+    for _ in range(STREAMS):
+        rows = random_queue(random, policy)
+        assert stepped(policy, as_they_came(rows)) == alike(records(decide(policy, batch_of(rows))))
 
 
 @pytest.mark.parametrize("seed", seeds(SEEDS, quick=2))

@@ -489,3 +489,42 @@ def test_a_verdict_is_the_same_whether_its_end_is_on_it_or_follows_it():
     for verdict in captures((1, 0.99), (1.9, 0.99), age=0.5):
         rows += [verdict, {"expert": "live", "time": verdict["time"], "age": 0.5, "end": True}]
     assert [name for name, _ in accepts(SEARCH + LIVE, rows)] == ["ann", "bo"]
+
+
+@pytest.mark.parametrize("captured", [0.55, 0.7, 0.85])
+def test_a_late_verdict_that_could_be_on_the_person_before_vouches_for_nobody(captured):
+    rows = take(0, 0.5, **sees("ann")) + take(1, 2, **sees("bo"))
+    rows += take(1.5, 1.6, "live", score=0.99, age=1.5 - captured)
+    assert accepts(SEARCH + LIVE, rows) == []
+    own = take(2.5, 2.6, "live", score=0.99, age=0.4)
+    assert accepts(SEARCH + LIVE, rows + own) == [("bo", 2.5)]
+
+
+def test_a_verdict_too_long_after_a_passer_by_is_on_the_next_person():
+    rows = take(0, 0.5, **sees("ann")) + take(1.2, 2, **sees("bo"))
+    rows += take(1.5, 1.6, "live", score=0.99, age=0.5)
+    assert [name for name, _ in accepts(SEARCH + LIVE, rows)] == ["bo"]
+
+
+@pytest.mark.parametrize("after_a_retry", [False, True])
+def test_a_verdict_that_no_frames_follow_upsets_nobody_later(after_a_retry):
+    def visit(start, stop, name, score=0.95, liveness=0.99):
+        verdict = take(stop, stop + 0.1, "live", score=liveness)
+        return frames(start, stop, **sees(name, score)) + verdict
+
+    if after_a_retry:
+        rows = visit(0, 1.1, "ann", score=0.6) + visit(2, 2.6, "ann")
+    else:
+        rows = take(2.6, 2.7, "live", score=0.99)
+    rows += visit(7, 8.1, "bo") + visit(8.5, 9.6, "cy", liveness=0.1) + visit(13, 14, "di")
+    assert [name for name, _ in accepts(SEARCH + LIVE, rows) if name != "ann"] == ["bo", "di"]
+
+
+def test_a_stray_verdict_and_a_stranger_upset_nobody_later():
+    rows = take(0, 0.1, "live", score=0.99) + frames(0.3, 1.1, **sees("cy", 0.6))
+    rows += take(1.2, 1.3, "live", score=0.99)
+    for place in range(4):
+        start = 1.4 + 2 * place
+        rows += frames(start, start + 1, **sees(f"p{place}"))
+        rows += take(start + 1.1, start + 1.2, "live", score=0.99)
+    assert [name for name, _ in accepts(SEARCH + LIVE, rows)] == ["p0", "p1", "p2", "p3"]

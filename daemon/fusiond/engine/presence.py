@@ -105,6 +105,8 @@ class Presence(Struct, array_like=True, gc=False):
 
     streaming: int = 0  # the liveness experts that have scored since their last `end`
     streams_ignored_before: int = LONG_AGO
+    owing: int = 0  # the liveness experts that had not finished with the visitor before
+    owed_before: int = LONG_AGO
 
     @property
     def in_doubt(self) -> bool:

@@ -59,6 +59,9 @@ class Signs:
         is_streamed = kind == ASIDE and at.streaming >> row.expert & 1
         if is_streamed and captured < at.streams_ignored_before:
             return ELSEWHOSE
+        # A verdict that names nobody, and could be on either of two people, vouches for neither.
+        if captured < at.owed_before and at.owing >> row.expert & 1 and not row.claim:
+            return ELSEWHOSE
         if is_open and at.step:
             is_later = self._later >> row.expert & 1
             if is_later and kind == EMPTY and at.step != SECOND:

@@ -46,7 +46,7 @@ from fusiond.engine.presence import (
 )
 from fusiond.engine.signs import ELSEWHOSE, SAME, Sign, Signs, may_show
 from fusiond.engine.windows import Closing
-from fusiond.fusion.moments import BESIDE_A_FRAME, SAME_MOMENT, UNBROKEN
+from fusiond.fusion.moments import BESIDE_A_FRAME, BESIDE_A_TAKE, SAME_MOMENT, UNBROKEN
 from fusiond.fusion.rows import DOUBTED, IGNORED, REPEATED
 from fusiond.fusion.sightings import ASIDE, EMPTY, GATED, GOOD, SHADOW, SWIPE
 from fusiond.policy.schema import Policy
@@ -91,6 +91,7 @@ class Follower:
         self._has_posteriors = policy.task.needs_posteriors
         self.awaited = bits_of(policy.ends_awaited)
         self._later = bits_of(policy.later)
+        self._liveness = bits_of(policy.has_role["liveness"])
 
     def turn(self, at: Presence, row: Row, is_open: bool) -> Turn:
         """Call it for the first row of each `take`. Once a window is closed, call it again."""
@@ -314,6 +315,8 @@ class Follower:
             at.ignored_before = min(at.last_frame + max(trailing, ROUNDING), captured - ROUNDING)
         if at.last_row != LONG_AGO:
             at.streams_ignored_before = captured - BESIDE_A_FRAME
+        at.owing = self._liveness & ~sum(1 << expert for expert in at.ends)
+        at.owed_before = min(at.last_frame + BESIDE_A_TAKE, captured - BESIDE_A_FRAME)
         if sign in (Sign.OTHER_LEADER, Sign.RECOGNISED):
             at.unproven = _FRAMES_OF_PROOF
         else:

@@ -6,7 +6,7 @@ Public names, by module:
 - combining: combine
 - judge: judge, verdicts_on
 - margins: FEWEST_FRAMES
-- moments: BESIDE_A_FRAME, SAME_MOMENT, UNBROKEN
+- moments: BESIDE_A_FRAME, BESIDE_A_TAKE, SAME_MOMENT, UNBROKEN
 - pooling: Pooled, gate_and_calibrate, pool, pool_at
 - rows: Columns, DOUBTED, IGNORED, REPEATED, Rows, capture_times, expert_codes, has_fate,
   opinion_columns, without_ignored

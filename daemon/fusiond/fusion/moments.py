@@ -12,7 +12,7 @@ SAME_MOMENT = 100_000
 UNBROKEN = 250_000  # nobody can take another's place within this
 # How far outside the matcher's frames a liveness row may lie: one of a stream, and a lone verdict.
 BESIDE_A_FRAME = 50_000
-_BESIDE_A_TAKE = 500_000
+BESIDE_A_TAKE = 500_000
 _FAR_OFF = 1 << 62
 
 
@@ -71,9 +71,9 @@ def vouching_in_time(policy: Policy, rows: Rows, believed: Bools, good: Bools) -
         return near
 
     # Until it says `end`, what looks like a lone verdict may be the first of a stream.
-    before = np.where(rows.ended(experts).take(rows.cell), _BESIDE_A_TAKE, BESIDE_A_FRAME)
+    before = np.where(rows.ended(experts).take(rows.cell), BESIDE_A_TAKE, BESIDE_A_FRAME)
     within = beside(frames & (own_count == most[window]), BESIDE_A_FRAME, BESIDE_A_FRAME)
-    within |= (own_count == 1) & beside(frames, before, _BESIDE_A_TAKE)
+    within |= (own_count == 1) & beside(frames, before, BESIDE_A_TAKE)
     in_time: Bools = within | ~is_liveness
     return in_time
 
