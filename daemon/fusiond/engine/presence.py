@@ -3,6 +3,7 @@
 Times are whole microseconds, and people are digests.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
 
@@ -26,8 +27,12 @@ IN_DOUBT = 250_000  # of poor frames, after which no accept counts
 GONE = 950_000  # and after which they may have left: a glance away is shorter
 
 
+def bits_at(experts: Iterable[int]) -> int:
+    return sum(1 << expert for expert in experts)
+
+
 def bits_of(experts: Bools) -> int:
-    return sum(1 << int(expert) for expert in experts.nonzero()[0])
+    return bits_at(experts.nonzero()[0].tolist())
 
 
 @lru_cache(1 << 16)

@@ -20,7 +20,15 @@ from fusiond.columns.arrays import Bools, Ints, ranges
 from fusiond.columns.decisions import ACCEPT, OUTCOME_OF, REJECT, Decisions, Reason
 from fusiond.engine.attempt import AttemptWindows
 from fusiond.engine.feed import Arrival
-from fusiond.engine.presence import IN_DOUBT, LONG_AGO, NOBODY, UNNAMED, Presence, person_digest
+from fusiond.engine.presence import (
+    IN_DOUBT,
+    LONG_AGO,
+    NOBODY,
+    UNNAMED,
+    Presence,
+    bits_at,
+    person_digest,
+)
 from fusiond.engine.visits import LOWEST_BALANCE, Follower
 from fusiond.engine.windows import NEVER, Closing, Marks
 from fusiond.fusion.rows import Columns, capture_times
@@ -253,7 +261,7 @@ class SteadyWindows(AttemptWindows):
             last_row=heard,
             last_frame=heard,
             ends={expert: ended_at[expert] for expert in ended},
-            unended=self.follower.awaited & ~sum(1 << expert for expert in ended),
+            unended=self.follower.awaited & ~bits_at(ended),
             kept_until=int(self.kept_until[slot]),
         )
         named = int(self.visitor[slot]) or person_digest(self.person[slot])

@@ -42,6 +42,7 @@ from fusiond.engine.presence import (
     WHOLE,
     Presence,
     Row,
+    bits_at,
     bits_of,
 )
 from fusiond.engine.signs import ELSEWHOSE, SAME, Sign, Signs, may_show
@@ -280,7 +281,7 @@ class Follower:
         if row.captured - at.last_row < SILENCE:
             return 0
         others = (e for e, time in at.ends.items() if abs(row.captured - time) <= UNBROKEN)
-        return sum(1 << expert for expert in others if expert != row.expert)
+        return bits_at(expert for expert in others if expert != row.expert)
 
     def _begin(self, at: Presence, row: Row, sign: Sign) -> None:
         """Rules 2 and 4."""
@@ -315,7 +316,7 @@ class Follower:
             at.ignored_before = min(at.last_frame + max(trailing, ROUNDING), captured - ROUNDING)
         if at.last_row != LONG_AGO:
             at.streams_ignored_before = captured - BESIDE_A_FRAME
-        at.owing = self._liveness & ~sum(1 << expert for expert in at.ends)
+        at.owing = self._liveness & ~bits_at(at.ends)
         at.owed_before = min(at.last_frame + BESIDE_A_TAKE, captured - BESIDE_A_FRAME)
         if sign in (Sign.OTHER_LEADER, Sign.RECOGNISED):
             at.unproven = _FRAMES_OF_PROOF
